@@ -1,0 +1,62 @@
+#include "base/digest.h"
+
+#include <openssl/evp.h>
+#include <openssl/rand.h>
+
+#include <algorithm>
+#include <array>
+#include <format>
+#include <stdexcept>
+#include <vector>
+
+namespace quarry {
+namespace {
+
+void Check(int status) {
+  if (status != 1) throw std::runtime_error("OpenSSL failed to hash or to draw random bytes");
+}
+
+std::string Hex(std::span<const unsigned char> bytes) {
+  std::string hex;
+  for (const unsigned char byte : bytes) hex += std::format("{:02x}", byte);
+  return hex;
+}
+
+}  // namespace
+
+Hasher::Hasher(Kind kind) : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
+  Check(EVP_DigestInit(context_.get(), kind == Kind::kSha256 ? EVP_sha256() : EVP_sha1()));
+}
+
+Hasher& Hasher::Update(std::string_view bytes) {
+  Check(EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()));
+  return *this;
+}
+
+Hasher& Hasher::UpdateFromFile(const fs::path& path) {
+  constexpr uint64_t kChunk = 1 << 18;
+  const File file = File::Open(path);
+  const uint64_t size = file.size();
+  std::string chunk;
+  for (uint64_t offset = 0; offset < size; offset += kChunk) {
+    chunk.resize(std::min(kChunk, size - offset));
+    file.Read(offset, std::as_writable_bytes(std::span(chunk)));
+    Update(chunk);
+  }
+  return *this;
+}
+
+std::string Hasher::Finish() {
+  std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
+  unsigned int size = 0;
+  Check(EVP_DigestFinal_ex(context_.get(), digest.data(), &size));
+  return Hex(std::span(digest).first(size));
+}
+
+std::string RandomHex(int bytes) {
+  std::vector<unsigned char> random(bytes);
+  Check(RAND_bytes(random.data(), bytes));
+  return Hex(random);
+}
+
+}  // namespace quarry

@@ -1,0 +1,104 @@
+#include "base/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <format>
+#include <system_error>
+#include <utility>
+
+namespace quarry {
+namespace {
+
+[[noreturn]] void Fail(std::string_view action, const fs::path& path, int error = errno) {
+  throw std::system_error(error, std::generic_category(),
+                          std::format("cannot {} {}", action, path.string()));
+}
+
+}  // namespace
+
+File::File(const fs::path& path, int flags, int mode)
+    : path_(path), descriptor_(open(path.c_str(), flags | O_CLOEXEC, mode)) {
+  if (descriptor_ < 0) Fail("open", path_);
+}
+
+File File::Open(const fs::path& path) { return {path, O_RDONLY}; }
+
+File File::Create(const fs::path& path) { return {path, O_RDWR | O_CREAT | O_TRUNC}; }
+
+File::File(File&& other) noexcept
+    : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
+
+File& File::operator=(File&& other) noexcept {
+  std::swap(path_, other.path_);
+  std::swap(descriptor_, other.descriptor_);
+  return *this;
+}
+
+File::~File() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+void File::Read(uint64_t offset, std::span<std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count =
+        TEMP_FAILURE_RETRY(pread(descriptor_, bytes.data(), bytes.size(), offset));
+    if (count < 0) Fail("read", path_);
+    if (count == 0) Fail("read past the end of", path_, ENODATA);
+    offset += count;
+    bytes = bytes.subspan(count);
+  }
+}
+
+void File::Write(uint64_t offset, std::span<const std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count =
+        TEMP_FAILURE_RETRY(pwrite(descriptor_, bytes.data(), bytes.size(), offset));
+    if (count < 0) Fail("write", path_);
+    offset += count;
+    bytes = bytes.subspan(count);
+  }
+}
+
+void File::Sync() const {
+  if (fsync(descriptor_) != 0) Fail("sync", path_);
+}
+
+uint64_t File::size() const {
+  struct stat status{};
+  if (fstat(descriptor_, &status) != 0) Fail("measure", path_);
+  return status.st_size;
+}
+
+std::string ReadFile(const fs::path& path) {
+  const File file = File::Open(path);
+  std::string content(file.size(), '\0');
+  file.Read(0, std::as_writable_bytes(std::span(content)));
+  return content;
+}
+
+void WriteFile(const fs::path& path, std::string_view content) {
+  File::Create(path).Write(0, std::as_bytes(std::span(content)));
+}
+
+void RenameDurably(const fs::path& from, const fs::path& to) {
+  File::Open(from).Sync();
+  fs::rename(from, to);
+  File::Open(fs::absolute(to).parent_path()).Sync();
+}
+
+TempFolder::TempFolder(const fs::path& parent) {
+  std::string pattern = parent / "quarry-XXXXXX";
+  if (mkdtemp(pattern.data()) == nullptr) Fail("make a folder in", parent);
+  path_ = pattern;
+}
+
+TempFolder::~TempFolder() {
+  std::error_code ignored;
+  fs::remove_all(path_, ignored);
+}
+
+}  // namespace quarry

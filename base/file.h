@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace quarry {
+
+namespace fs = std::filesystem;
+
+// An open file. Failures throw std::system_error naming the path. Reads and writes carry their own
+// offset, so threads may share one File.
+class File {
+ public:
+  // `flags` and `mode` are those of open(2). Child processes never inherit the descriptor.
+  File(const fs::path& path, int flags, int mode = 0644);
+  static File Open(const fs::path& path);
+  static File Create(const fs::path& path);
+
+  File(File&& other) noexcept;
+  File& operator=(File&& other) noexcept;
+  ~File();
+
+  // Fills `bytes`; a file that ends early is an error.
+  void Read(uint64_t offset, std::span<std::byte> bytes) const;
+  void Write(uint64_t offset, std::span<const std::byte> bytes) const;
+  void Sync() const;
+
+  uint64_t size() const;
+  int descriptor() const { return descriptor_; }
+  const fs::path& path() const { return path_; }
+
+ private:
+  fs::path path_;
+  int descriptor_;
+};
+
+std::string ReadFile(const fs::path& path);
+void WriteFile(const fs::path& path, std::string_view content);
+
+// Syncs `from`, renames it and syncs the folder: after a crash, `to` is whole or as it was.
+void RenameDurably(const fs::path& from, const fs::path& to);
+
+// A new folder with a unique name that only its owner can enter, removed on destruction.
+class TempFolder {
+ public:
+  explicit TempFolder(const fs::path& parent = fs::temp_directory_path());
+  TempFolder(const TempFolder&) = delete;
+  TempFolder& operator=(const TempFolder&) = delete;
+  ~TempFolder();
+
+  const fs::path& path() const { return path_; }
+
+ private:
+  fs::path path_;
+};
+
+}  // namespace quarry

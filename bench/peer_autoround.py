@@ -1,0 +1,42 @@
+"""Quantizes a model with auto-round on given token ids, as one whole process."""
+
+import argparse
+import json
+from pathlib import Path
+
+import torch
+from auto_round import AutoRound
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", type=Path)
+    parser.add_argument("calibration", type=Path, help="JSONL rows of input_ids")
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--bits", type=int, default=4)
+    parser.add_argument("--group-size", type=int, default=64)
+    parser.add_argument("--iterations", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--compile", action="store_true")
+    args = parser.parse_args()
+
+    lines = args.calibration.read_text().splitlines()
+    rows = [torch.tensor([json.loads(line)["input_ids"]]) for line in lines]
+    AutoRound(
+        str(args.model),
+        scheme=f"W{args.bits}A16",
+        group_size=args.group_size,
+        sym=True,
+        dataset=rows,
+        nsamples=len(rows),
+        seqlen=rows[0].shape[1],
+        iters=args.iterations,
+        batch_size=8,
+        seed=args.seed,
+        device_map="cpu",
+        enable_torch_compile=args.compile,
+    ).quantize_and_save(str(args.out), format="auto_round")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+# Compiler settings, and the three kinds of target that the folders declare.
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+add_link_options(LINKER:--as-needed)
+
+find_package(PkgConfig REQUIRED)
+find_package(GTest CONFIG REQUIRED)
+include(GoogleTest)
+enable_testing()
+
+function(quarry_configure target visibility links)
+  target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Werror -Wno-missing-field-initializers)
+  target_link_libraries(${target} ${visibility} ${links})
+endfunction()
+
+# quarry_library(NAME SOURCES file... LINKS target...)
+function(quarry_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINKS")
+  add_library(${name} STATIC ${arg_SOURCES})
+  quarry_configure(${name} PUBLIC "${arg_LINKS}")
+endfunction()
+
+# quarry_program(NAME SOURCES file... LINKS target...)
+function(quarry_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINKS")
+  add_executable(${name} ${arg_SOURCES})
+  quarry_configure(${name} PRIVATE "${arg_LINKS}")
+  add_dependencies(programs ${name})
+endfunction()
+
+# quarry_test(NAME SOURCES file... LINKS target...)
+function(quarry_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINKS")
+  add_executable(${name} ${arg_SOURCES})
+  quarry_configure(${name} PRIVATE "${arg_LINKS};GTest::gmock_main")
+  # Test bodies take longer to optimize than to run.
+  target_compile_options(${name} PRIVATE -O0)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+endfunction()

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+
+namespace quarry {
+
+struct TensorType {
+  // As safetensors spells it: "BF16".
+  std::string dtype;
+  std::vector<int64_t> shape;
+
+  uint64_t bytes() const;
+  bool operator==(const TensorType&) const = default;
+};
+
+// Where a tensor's bytes lie.
+struct StoredTensor {
+  TensorType type;
+  fs::path path;
+  // From the start of the file.
+  uint64_t offset = 0;
+};
+
+using TensorIndex = std::map<std::string, StoredTensor>;
+
+// Lists a file's tensors from its header. A malformed or cut file is an InputError.
+TensorIndex ReadSafetensorsIndex(const fs::path& path);
+
+// The same for a file of `size` bytes that is reached through `read(offset, count)`.
+TensorIndex ReadSafetensorsIndex(const fs::path& path, uint64_t size,
+                                 const std::function<std::string(uint64_t, uint64_t)>& read);
+
+// Writes a safetensors file piece by piece, in any order and from any thread. Equal tensors give
+// equal bytes.
+class SafetensorsWriter {
+ public:
+  SafetensorsWriter(const fs::path& path, const std::map<std::string, TensorType>& tensors);
+
+  // `offset` counts bytes from the start of the tensor. Writing past its end throws.
+  void Write(const std::string& name, std::span<const std::byte> bytes, uint64_t offset = 0) const;
+
+ private:
+  File file_;
+  TensorIndex index_;
+};
+
+}  // namespace quarry

@@ -1,0 +1,16 @@
+find_package(Protobuf CONFIG REQUIRED)
+find_package(gRPC CONFIG REQUIRED)
+
+# Generated code counts as a system header: it is not ours to lint.
+function(quarry_proto name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINKS")
+  add_library(${name} STATIC)
+  list(TRANSFORM arg_SOURCES PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+  protobuf_generate(TARGET ${name} PROTOS ${arg_SOURCES} IMPORT_DIRS ${PROJECT_SOURCE_DIR}
+                    PROTOC_OUT_DIR ${PROJECT_BINARY_DIR}/generated)
+  target_include_directories(${name} SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/generated)
+  target_link_libraries(${name} PUBLIC protobuf::libprotobuf ${arg_LINKS})
+endfunction()
+
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/generated)
+quarry_proto(quarry_proto SOURCES job.proto plan.proto recipe.proto source.proto tasks.proto)

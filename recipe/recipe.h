@@ -1,0 +1,16 @@
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "base/file.h"
+#include "proto/recipe.pb.h"
+
+namespace quarry {
+
+// Reads a YAML recipe and applies `settings`, each KEY.PATH=VALUE. Paths come out absolute:
+// relative to the recipe, or to the working folder for those in `settings`. A fault is an
+// InputError that names the line or the setting.
+proto::Recipe LoadRecipe(const fs::path& path, std::span<const std::string> settings);
+
+}  // namespace quarry

@@ -1,0 +1,68 @@
+"""Runs clang-tidy on a finished build, skipping files whose inputs have passed before."""
+
+import argparse
+import functools
+import hashlib
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+@functools.cache
+def project_digest(build: Path, name: str) -> str:
+    """Headers outside the checkout are pinned by the toolchain, which the command names."""
+    path = Path(os.path.normpath(build / name))
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_relative_to(ROOT) else ""
+
+
+def fingerprint(build: Path, entry: dict[str, str]) -> str:
+    target = os.path.relpath(build / entry["output"], build)
+    listing = subprocess.check_output(["ninja", "-C", build, "-t", "deps", target], text=True)
+    inputs = [line.strip() for line in listing.splitlines() if line.startswith(" ")]
+    if not inputs:
+        raise SystemExit(f"{entry['file']} has not been built")
+    digests = {project_digest(build, name) for name in [*inputs, str(ROOT / ".clang-tidy")]}
+    command = entry["command"].replace(str(ROOT), "")
+    return hashlib.sha256(" ".join([command, *sorted(digests)]).encode()).hexdigest()
+
+
+def passes(build: Path, cache: Path, entry: dict[str, str]) -> bool:
+    stamp = cache / fingerprint(build, entry)
+    if stamp.exists():
+        return True
+    command = ["clang-tidy", "--quiet", "-p", str(build), "--extra-arg=-w", entry["file"]]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        print(result.stdout, result.stderr, file=sys.stderr)
+        return False
+    stamp.touch()
+    return True
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path)
+    parser.add_argument("cache", type=Path)
+    parser.add_argument("only", type=Path, nargs="*", default=[ROOT], help="files or folders")
+    args = parser.parse_args()
+
+    args.cache.mkdir(parents=True, exist_ok=True)
+    entries = [
+        entry
+        for entry in json.loads((args.build / "compile_commands.json").read_text())
+        if not Path(entry["file"]).is_relative_to(args.build)
+        and any(Path(entry["file"]).is_relative_to(path.resolve()) for path in args.only)
+    ]
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        results = list(pool.map(functools.partial(passes, args.build, args.cache), entries))
+    print(f"clang-tidy: {sum(results)} of {len(results)} files clean")
+    return 0 if results and all(results) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
