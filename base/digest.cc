@@ -37,11 +37,8 @@ Hasher& Hasher::UpdateFromFile(const fs::path& path) {
   constexpr uint64_t kChunk = 1 << 18;
   const File file = File::Open(path);
   const uint64_t size = file.size();
-  std::string chunk;
   for (uint64_t offset = 0; offset < size; offset += kChunk) {
-    chunk.resize(std::min(kChunk, size - offset));
-    file.Read(offset, std::as_writable_bytes(std::span(chunk)));
-    Update(chunk);
+    Update(file.ReadString(offset, std::min(kChunk, size - offset)));
   }
   return *this;
 }
@@ -51,6 +48,10 @@ std::string Hasher::Finish() {
   unsigned int size = 0;
   Check(EVP_DigestFinal_ex(context_.get(), digest.data(), &size));
   return Hex(std::span(digest).first(size));
+}
+
+bool IsHex(std::string_view text, size_t length) {
+  return text.size() == length && text.find_first_not_of("0123456789abcdef") == std::string::npos;
 }
 
 std::string RandomHex(int bytes) {

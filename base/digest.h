@@ -24,6 +24,9 @@ class Hasher {
   std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> context_;
 };
 
+// Whether `text` is that many lower-case hex digits.
+bool IsHex(std::string_view text, size_t length);
+
 // `bytes` random bytes from the system's secure generator, as hex.
 std::string RandomHex(int bytes);
 

@@ -1,6 +1,7 @@
 #include "base/file.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -53,6 +54,12 @@ void File::Read(uint64_t offset, std::span<std::byte> bytes) const {
   }
 }
 
+std::string File::ReadString(uint64_t offset, uint64_t count) const {
+  std::string content(count, '\0');
+  Read(offset, std::as_writable_bytes(std::span(content)));
+  return content;
+}
+
 void File::Write(uint64_t offset, std::span<const std::byte> bytes) const {
   while (!bytes.empty()) {
     const ssize_t count =
@@ -67,6 +74,16 @@ void File::Sync() const {
   if (fsync(descriptor_) != 0) Fail("sync", path_);
 }
 
+void File::Lock() const {
+  if (TEMP_FAILURE_RETRY(flock(descriptor_, LOCK_EX)) != 0) Fail("lock", path_);
+}
+
+bool File::TryLock() const {
+  if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return true;
+  if (errno != EWOULDBLOCK) Fail("lock", path_);
+  return false;
+}
+
 uint64_t File::size() const {
   struct stat status{};
   if (fstat(descriptor_, &status) != 0) Fail("measure", path_);
@@ -75,19 +92,31 @@ uint64_t File::size() const {
 
 std::string ReadFile(const fs::path& path) {
   const File file = File::Open(path);
-  std::string content(file.size(), '\0');
-  file.Read(0, std::as_writable_bytes(std::span(content)));
-  return content;
+  return file.ReadString(0, file.size());
 }
 
 void WriteFile(const fs::path& path, std::string_view content) {
   File::Create(path).Write(0, std::as_bytes(std::span(content)));
 }
 
+std::string FileStamp(const fs::path& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0) Fail("find", path);
+  return std::format("{}-{}-{}.{}-{}.{}", status.st_ino, status.st_size, status.st_mtim.tv_sec,
+                     status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+}
+
 void RenameDurably(const fs::path& from, const fs::path& to) {
   File::Open(from).Sync();
   fs::rename(from, to);
   File::Open(fs::absolute(to).parent_path()).Sync();
+}
+
+void ReplaceFile(const fs::path& path, std::string_view content, int mode) {
+  const TempFolder folder(fs::absolute(path).parent_path());
+  const File file(folder.path() / "new", O_WRONLY | O_CREAT, mode);
+  file.Write(0, std::as_bytes(std::span(content)));
+  RenameDurably(file.path(), path);
 }
 
 TempFolder::TempFolder(const fs::path& parent) {

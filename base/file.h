@@ -26,8 +26,13 @@ class File {
 
   // Fills `bytes`; a file that ends early is an error.
   void Read(uint64_t offset, std::span<std::byte> bytes) const;
+  std::string ReadString(uint64_t offset, uint64_t count) const;
   void Write(uint64_t offset, std::span<const std::byte> bytes) const;
   void Sync() const;
+
+  // An exclusive flock(2), held until the file is closed. Lock waits for it; TryLock does not.
+  void Lock() const;
+  bool TryLock() const;
 
   uint64_t size() const;
   int descriptor() const { return descriptor_; }
@@ -41,8 +46,14 @@ class File {
 std::string ReadFile(const fs::path& path);
 void WriteFile(const fs::path& path, std::string_view content);
 
+// Changes whenever the file is written or replaced, so it can stand in for hashing it again.
+std::string FileStamp(const fs::path& path);
+
 // Syncs `from`, renames it and syncs the folder: after a crash, `to` is whole or as it was.
 void RenameDurably(const fs::path& from, const fs::path& to);
+
+// Writes a file whole or not at all, whatever other processes write there.
+void ReplaceFile(const fs::path& path, std::string_view content, int mode = 0644);
 
 // A new folder with a unique name that only its owner can enter, removed on destruction.
 class TempFolder {

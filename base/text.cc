@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <cstdlib>
 #include <format>
 #include <numeric>
 #include <utility>
 #include <vector>
+
+#include "base/error.h"
 
 namespace quarry {
 namespace {
@@ -31,6 +34,31 @@ std::string Nearest(std::string_view word, std::span<const std::string> candidat
   const auto best = std::ranges::min_element(
       candidates, {}, [&](const std::string& candidate) { return EditDistance(word, candidate); });
   return best == candidates.end() ? "" : *best;
+}
+
+std::string Choose(std::string_view what, std::string_view word,
+                   std::span<const std::string> candidates) {
+  std::string nearest = Nearest(word, candidates);
+  if (EditDistance(word, nearest) == 0) return nearest;
+  throw InputError("unknown {} '{}'; did you mean '{}'? The choices are {}", what, word, nearest,
+                   Join(candidates));
+}
+
+std::string_view Trim(std::string_view text) {
+  constexpr std::string_view kSpace = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
+  return text.substr(0, text.find_last_not_of(kSpace) + 1);
+}
+
+std::optional<std::string> GetEnv(const char* name) {
+  const char* value = std::getenv(name);
+  if (value == nullptr || *value == '\0') return std::nullopt;
+  return value;
+}
+
+std::string ExpandHome(const std::string& path) {
+  if (path != "~" && !path.starts_with("~/")) return path;
+  return GetEnv("HOME").value_or("") + path.substr(1);
 }
 
 std::string Join(std::span<const std::string> words, std::string_view separator) {

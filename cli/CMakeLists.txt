@@ -1,0 +1,7 @@
+find_package(CLI11 CONFIG REQUIRED)
+
+quarry_program(quarry
+  SOURCES commands.cc deliver.cc local_run.cc main.cc plan_view.cc run_view.cc table.cc
+  LINKS quarry_coordinator quarry_recipe quarry_worker CLI11::CLI11)
+set_source_files_properties(main.cc PROPERTIES
+  COMPILE_DEFINITIONS QUARRY_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,6 @@
+find_package(CURL REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+
+quarry_library(quarry_hub
+  SOURCES cache.cc client.cc digest_memo.cc http.cc source.cc
+  LINKS quarry_digest quarry_proto CURL::libcurl nlohmann_json::nlohmann_json)

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/file.h"
+#include "hub/digest_memo.h"
 #include "proto/source.pb.h"
 
 namespace quarry {
@@ -23,22 +23,23 @@ class Source {
   // Relative to the folder, and sorted.
   virtual std::vector<std::string> Names() const = 0;
 
-  // A Hub file is described without being downloaded. A local file is hashed once, and again only
-  // when it has changed.
+  virtual uint64_t Size(const std::string& name) const = 0;
+
+  // A Hub file is described without being downloaded; it has no stamp until it has been.
   virtual proto::SourceFile Describe(const std::string& name) = 0;
 
   // Part of a file; nothing else of a large Hub file is downloaded.
   virtual std::string Read(const std::string& name, uint64_t offset, uint64_t count) = 0;
 };
 
-// `model` is as in a recipe. Digests of local files are remembered under `home`.
-std::unique_ptr<Source> OpenModel(const std::string& model, const fs::path& home);
+// `model` is as in a recipe.
+std::unique_ptr<Source> OpenModel(const std::string& model, const DigestMemo& digests);
 
-// The files, in reading order, of a recipe's `data`: one local file, or a Hub data set's.
-struct DataFiles {
+// What a recipe's `data` names: a local file, or the first file of a Hub data set.
+struct DataFile {
   std::optional<proto::HubRevision> revision;
-  std::vector<proto::SourceFile> files;
+  proto::SourceFile file;
 };
-DataFiles OpenData(const std::string& data, const fs::path& home);
+DataFile OpenData(const std::string& data, const DigestMemo& digests);
 
 }  // namespace quarry

@@ -1,0 +1,26 @@
+find_package(nlohmann_json CONFIG REQUIRED)
+pkg_check_modules(unicode REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc)
+
+quarry_library(quarry_model_description
+  SOURCES architecture.cc checkpoint.cc config.cc safetensors.cc
+  LINKS quarry_base nlohmann_json::nlohmann_json)
+
+quarry_library(quarry_tokenizer
+  SOURCES tokenizer/bpe.cc tokenizer/regex.cc tokenizer/steps.cc tokenizer/tokenizer.cc
+  LINKS quarry_base nlohmann_json::nlohmann_json PkgConfig::unicode)
+
+find_package(hwy CONFIG REQUIRED)
+find_package(dnnl CONFIG REQUIRED)
+find_package(OpenMP REQUIRED)
+find_package(Torch CONFIG REQUIRED)
+
+# Kernels are compiled for AVX-512, AVX2 and the baseline; other targets would add nothing.
+quarry_library(quarry_row_kernels SOURCES cpu/kernels.cc LINKS hwy::hwy)
+target_compile_definitions(quarry_row_kernels PUBLIC
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
+
+# oneDNN comes before libtorch, which may export an older copy of it.
+quarry_library(quarry_model
+  SOURCES autograd.cc block.cc cpu/attention.cc cpu/cpu_ops.cc cpu/matmul.cc cpu/parallel.cc
+          plain_ops.cc tensor_io.cc
+  LINKS quarry_model_description quarry_row_kernels DNNL::dnnl OpenMP::OpenMP_CXX torch_cpu)

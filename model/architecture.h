@@ -43,23 +43,53 @@ Architecture ArchitectureFromJson(std::string_view json);
 // "model.layers.3."
 std::string BlockPrefix(const Architecture& architecture, int64_t block);
 
-// One of a block's linear layers.
-struct LinearShape {
-  // After the block's prefix: "self_attn.q_proj".
+// A block's norms, after its prefix.
+inline constexpr const char* kAttentionNorm = "input_layernorm.weight";
+inline constexpr const char* kMlpNorm = "post_attention_layernorm.weight";
+inline constexpr const char* kQueryNorm = "self_attn.q_norm.weight";
+inline constexpr const char* kKeyNorm = "self_attn.k_norm.weight";
+
+struct Layer {
+  // "model.layers.3.self_attn.q_proj".
   std::string name;
   int64_t outputs = 0;
-  int64_t inputs = 0;
-  bool bias = false;
 };
 
-// The linear layers of a block that read the same input; servers fuse them.
-using LayerSet = std::vector<LinearShape>;
+// The linear layers that read one input. Quarry and servers alike treat them as one matrix, with
+// their rows in this order.
+struct LayerSet {
+  std::vector<Layer> layers;
+  int64_t inputs = 0;
+  bool bias = false;
+
+  int64_t outputs() const;
+};
 
 // In the order of computation: q/k/v, o, gate/up, down.
-std::vector<LayerSet> LayerSets(const Architecture& architecture);
+std::vector<LayerSet> LayerSets(const Architecture& architecture, int64_t block);
 
-// Checkpoint name -> shape of every tensor in a block, norms included.
-std::map<std::string, std::vector<int64_t>> BlockTensors(const Architecture& architecture,
-                                                         int64_t block);
+// By checkpoint name.
+using TensorShapes = std::map<std::string, std::vector<int64_t>>;
+TensorShapes BlockTensors(const Architecture& architecture, int64_t block);
+TensorShapes ModelTensors(const Architecture& architecture);
+
+// The number of weights in a block's linear layers.
+int64_t BlockWeights(const Architecture& architecture);
+
+// The floating-point operations of one block's forward pass over one sample.
+double ForwardCost(const Architecture& architecture, int64_t tokens);
+
+// Jobs take samples a slice at a time. Its size depends on the sample length alone, so that every
+// worker sums in the same order.
+inline constexpr int64_t kSliceTokens = 1024;
+int64_t SliceSamples(int64_t tokens);
+
+// The memory of one slice's activations in a block.
+uint64_t SliceBytes(const Architecture& architecture, int64_t tokens);
+
+// The memory of one sample's keys and values while the model writes it, and how many samples it
+// writes at once.
+uint64_t KeyValueBytes(const Architecture& architecture, int64_t tokens);
+int64_t SamplingBatch(const Architecture& architecture, int64_t tokens);
 
 }  // namespace quarry

@@ -31,6 +31,16 @@ struct StoredTensor {
 
 using TensorIndex = std::map<std::string, StoredTensor>;
 
+// Fills `bytes` from `offset` bytes into the tensor.
+void ReadBytes(const StoredTensor& tensor, std::span<std::byte> bytes, uint64_t offset = 0);
+
+template <typename T>
+std::vector<T> ReadValues(const StoredTensor& tensor) {
+  std::vector<T> values(tensor.type.bytes() / sizeof(T));
+  ReadBytes(tensor, std::as_writable_bytes(std::span(values)));
+  return values;
+}
+
 // Lists a file's tensors from its header. A malformed or cut file is an InputError.
 TensorIndex ReadSafetensorsIndex(const fs::path& path);
 
@@ -47,9 +57,19 @@ class SafetensorsWriter {
   // `offset` counts bytes from the start of the tensor. Writing past its end throws.
   void Write(const std::string& name, std::span<const std::byte> bytes, uint64_t offset = 0) const;
 
+  const TensorIndex& index() const { return index_; }
+
  private:
   File file_;
   TensorIndex index_;
 };
+
+// A view of a tensor in memory.
+struct TensorBytes {
+  TensorType type;
+  std::span<const std::byte> bytes;
+};
+
+void WriteSafetensors(const fs::path& path, const std::map<std::string, TensorBytes>& tensors);
 
 }  // namespace quarry

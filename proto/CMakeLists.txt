@@ -13,4 +13,11 @@ function(quarry_proto name)
 endfunction()
 
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/generated)
-quarry_proto(quarry_proto SOURCES job.proto plan.proto recipe.proto source.proto tasks.proto)
+quarry_proto(quarry_proto SOURCES job.proto ledger.proto plan.proto recipe.proto run.proto
+                                  source.proto stage.proto tasks.proto)
+
+quarry_proto(quarry_service_proto SOURCES service.proto LINKS quarry_proto gRPC::grpc++)
+protobuf_generate(TARGET quarry_service_proto PROTOS ${CMAKE_CURRENT_SOURCE_DIR}/service.proto
+                  IMPORT_DIRS ${PROJECT_SOURCE_DIR} PROTOC_OUT_DIR ${PROJECT_BINARY_DIR}/generated
+                  LANGUAGE grpc GENERATE_EXTENSIONS .grpc.pb.h .grpc.pb.cc
+                  PLUGIN "protoc-gen-grpc=\$<TARGET_FILE:gRPC::grpc_cpp_plugin>")

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <string_view>
 
 #include "model/architecture.h"
@@ -23,13 +22,8 @@ struct MethodDescription {
   double bytes_per_weight = 0;
 };
 
-std::span<const MethodDescription> Methods();
-
 // Resolves `auto` by the bit width. An unknown name is an InputError.
 const MethodDescription& FindMethod(std::string_view name, int bits);
-
-// The floating-point operations of one block's forward pass over one sample.
-double ForwardCost(const Architecture& architecture, int64_t tokens);
 
 struct TuningEstimate {
   double cost = 0;

@@ -1,0 +1,3 @@
+find_package(yaml-cpp CONFIG REQUIRED)
+
+quarry_library(quarry_recipe SOURCES recipe.cc LINKS quarry_base quarry_proto yaml-cpp::yaml-cpp)

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+#include "base/file.h"
+#include "proto/run.pb.h"
+#include "rpc/client.h"
+
+namespace quarry {
+
+// An InputError unless output `name` can be put in `folder` without harm to what is there.
+void CheckDestination(const fs::path& folder, const std::string& name);
+
+// Writes a run's log to `folder` and, if the run is done, its outputs and report.json. Each output
+// is complete or absent whenever the process dies. One that is there already is not copied again,
+// and files that the user has added to it stay.
+void Deliver(Client& client, const proto::RunStatus& status, const fs::path& folder);
+
+}  // namespace quarry

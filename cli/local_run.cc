@@ -1,0 +1,112 @@
+// `quarry run`: the real coordinator in this process, and real workers as its children.
+
+#include <csignal>
+#include <iostream>
+#include <list>
+
+#include "base/digest.h"
+#include "base/error.h"
+#include "base/interrupt.h"
+#include "cli/commands.h"
+#include "cli/deliver.h"
+#include "cli/run_view.h"
+#include "coordinator/coordinator.h"
+#include "coordinator/plan/planner.h"
+#include "recipe/recipe.h"
+#include "rpc/transport.h"
+#include "worker/process.h"
+#include "worker/worker.h"
+
+namespace quarry {
+namespace {
+
+// Keeps the asked number of workers alive.
+class WorkerPool {
+ public:
+  WorkerPool(Coordinator& coordinator, const Arguments& arguments)
+      : coordinator_(coordinator),
+        size_(arguments.workers),
+        words_({"worker", "--coordinator", coordinator.address(), "--threads",
+                std::to_string(ThreadsPerWorker(arguments)), "--save-every",
+                std::to_string(arguments.save_seconds)}) {
+    Replenish();
+  }
+  WorkerPool(const WorkerPool&) = delete;
+  WorkerPool& operator=(const WorkerPool&) = delete;
+
+  ~WorkerPool() {
+    for (Process& worker : workers_) worker.Signal(SIGTERM);
+    for (Process& worker : workers_) worker.Wait(std::chrono::seconds(5));
+  }
+
+  void Replenish() {
+    workers_.remove_if([&](Process& worker) {
+      const std::optional<Process::Exit> exit = worker.Poll();
+      if (!exit) return false;
+      if (!exit->by_signal && exit->code != 0) throw std::runtime_error("a worker cannot run");
+      coordinator_.LoseWorker(WorkerName(worker.id()));
+      return true;
+    });
+    while (std::ssize(workers_) < size_) workers_.emplace_back(SiblingProgram("quarry"), words_);
+  }
+
+ private:
+  Coordinator& coordinator_;
+  int size_;
+  std::vector<std::string> words_;
+  std::list<Process> workers_;
+};
+
+File LockHome(const Home& home) {
+  for (int tries = 0;; ++tries) {
+    if (std::optional<File> lock = home.TryLock()) return std::move(*lock);
+    if (const auto address = home.AnnouncedAddress(); address && tries == 20) {
+      if (!IsUnixSocket(*address)) {
+        throw InputError(
+            "a coordinator at {} is using {}; use `quarry submit`, or set QUARRY_HOME to another "
+            "folder",
+            *address, home.root().string());
+      }
+      std::cerr << "quarry: waiting for the other `quarry run` in " << home.root().string() << '\n';
+    }
+    if (!Sleep(std::chrono::milliseconds(50))) throw Interruption();
+  }
+}
+
+}  // namespace
+
+int RunCommand(const Arguments& arguments) {
+  const proto::Recipe recipe = LoadRecipe(arguments.recipe, arguments.settings);
+  const fs::path out =
+      arguments.out.empty() ? "quarry-out" / arguments.recipe.stem() : arguments.out;
+  const Home home;
+  const File lock = LockHome(home);
+  // Planning can take long over new files, and until it is done there is nothing to stop in order.
+  const proto::Plan plan = MakePlan(recipe, home.root());
+  for (const proto::PlannedOutput& output : plan.outputs()) CheckDestination(out, output.name());
+
+  CatchInterrupts();
+  // Workers that die are noticed at once, so leases need not run out on a machine that was paused.
+  Coordinator coordinator(home, "unix-abstract:quarry-" + RandomHex(16),
+                          {.lease_seconds = 600, .attached = true});
+  Client client(home, coordinator.address());
+  const std::string id = NewRunId();
+  proto::RunStatus status = client.Submit(id, plan.recipe());
+  if (status.state() == proto::RunStatus::RUNNING) {
+    try {
+      WorkerPool pool(coordinator, arguments);
+      status = Follow(client, id, [&] { pool.Replenish(); });
+    } catch (const Interruption&) {
+      client.Cancel(id);
+      std::cerr << "quarry: stopped; the same command goes on from here\n";
+      return 128 + Interrupted();
+    }
+  }
+  Deliver(client, status, out);
+  if (arguments.json) std::cout << ReportJson(status);
+  RequireDone(status);
+  if (!arguments.json) std::cout << ResultText(status, out);
+  return 0;
+}
+
+}  // namespace quarry

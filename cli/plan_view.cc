@@ -1,0 +1,143 @@
+#include "cli/plan_view.h"
+
+#include <algorithm>
+#include <format>
+#include <nlohmann/json.hpp>
+#include <regex>
+
+#include "base/text.h"
+#include "cli/table.h"
+#include "stages/description.h"
+
+namespace quarry {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// "0-3, 7".
+std::string Ranges(const std::vector<int>& numbers) {
+  std::vector<std::string> ranges;
+  for (size_t first = 0, last = 0; first < numbers.size(); first = ++last) {
+    while (last + 1 < numbers.size() && numbers[last + 1] == numbers[last] + 1) ++last;
+    ranges.push_back(first == last ? std::to_string(numbers[first])
+                                   : std::format("{}-{}", numbers[first], numbers[last]));
+  }
+  return Join(ranges);
+}
+
+// One row for the layers that differ only in their block.
+Table LayerRows(const proto::PlannedOutput& output) {
+  static const std::regex kBlock(R"(\.(\d+)\.)");
+  Table rows;
+  std::vector<std::vector<int>> blocks;
+  for (const proto::PlannedLayer& layer : output.layers()) {
+    std::smatch match;
+    std::regex_search(layer.name(), match, kBlock);
+    const std::vector<std::string> row = {
+        match.format("$`.*.$'"), "",
+        layer.scheme().empty() ? "float"
+                               : std::format("{}, groups of {}, {}symmetric", layer.scheme(),
+                                             layer.group_size(), layer.symmetric() ? "" : "a"),
+        layer.reason()};
+    const size_t index = std::ranges::find(rows, row) - rows.begin();
+    if (index == rows.size()) {
+      rows.push_back(row);
+      blocks.emplace_back();
+    }
+    blocks[index].push_back(std::stoi(match[1]));
+  }
+  for (size_t i = 0; i < rows.size(); ++i) rows[i][1] = Ranges(blocks[i]);
+  rows.insert(rows.begin(), {"layers", "blocks", "become", "because of"});
+  rows.push_back({"all other tensors", "", "unchanged"});
+  return rows;
+}
+
+Json StageCounts(const proto::Plan& plan) {
+  Json counts = Json::object();
+  for (const proto::Job& job : plan.jobs()) counts[job.stage()] = counts.value(job.stage(), 0) + 1;
+  return counts;
+}
+
+std::string Describe(const proto::Data& data) {
+  return std::format("{} samples of {} tokens from {}", data.samples(), data.tokens(), data.data());
+}
+
+Json ToJson(const proto::Data& data) {
+  return {{"data", data.data()}, {"samples", data.samples()}, {"tokens", data.tokens()}};
+}
+
+bool Calibrates(const proto::Plan& plan) {
+  return StageCounts(plan).contains(kCacheInputsStage.name);
+}
+
+std::string Chain(const proto::Quantize& settings) {
+  return settings.chain() == 0 ? "all" : std::to_string(settings.chain());
+}
+
+}  // namespace
+
+std::string PlanText(const proto::Plan& plan) {
+  const proto::Recipe& recipe = plan.recipe();
+  const Json counts = StageCounts(plan);
+  std::vector<std::string> stages;
+  for (const auto& [stage, count] : counts.items()) {
+    stages.push_back(std::format("{} {}", count.get<int>(), stage));
+  }
+  Table summary = {
+      {"Model", recipe.model()},
+      {"Calibration", Calibrates(plan) ? Describe(recipe.calibration()) : "not needed"},
+      {"Eval", recipe.skip_eval() ? "off" : Describe(recipe.eval())},
+      {"Jobs", std::format("{}: {}", plan.jobs_size(), Join(stages))},
+      {"Memory", std::format("about {} for each worker", FormatBytes(plan.memory_bytes()))},
+      {"Disk", std::format("about {} in QUARRY_HOME", FormatBytes(plan.disk_bytes()))}};
+  for (const std::string& note : plan.notes()) summary.push_back({"Note", note});
+
+  std::string text = FormatTable(summary);
+  for (const proto::PlannedOutput& output : plan.outputs()) {
+    const proto::Quantize& settings = output.quantize();
+    text += std::format("\nOutput {}: format {}, {}, method {}", Printable(output.name()),
+                        output.format(), FormatBytes(output.bytes()), settings.method());
+    if (settings.iterations() > 0) {
+      text += std::format(", {} iterations of {} samples", settings.iterations(),
+                          settings.batch_size());
+    }
+    if (settings.has_chain()) text += ", chain " + Chain(settings);
+    text += '\n' + FormatTable(LayerRows(output), "  ");
+  }
+  return text;
+}
+
+std::string PlanJson(const proto::Plan& plan) {
+  const proto::Recipe& recipe = plan.recipe();
+  Json json = {{"model", recipe.model()},
+               {"calibration", Calibrates(plan) ? ToJson(recipe.calibration()) : Json()},
+               {"eval", recipe.skip_eval() ? Json() : ToJson(recipe.eval())},
+               {"jobs", {{"total", plan.jobs_size()}, {"stages", StageCounts(plan)}}},
+               {"memory_bytes", plan.memory_bytes()},
+               {"disk_bytes", plan.disk_bytes()},
+               {"notes", std::vector<std::string>(plan.notes().begin(), plan.notes().end())}};
+  for (const proto::PlannedOutput& output : plan.outputs()) {
+    const proto::Quantize& settings = output.quantize();
+    Json layers = Json::array();
+    for (const proto::PlannedLayer& layer : output.layers()) {
+      Json& entry = layers.emplace_back(
+          Json{{"name", layer.name()}, {"scheme", nullptr}, {"reason", layer.reason()}});
+      if (layer.scheme().empty()) continue;
+      entry.update({{"scheme", layer.scheme()},
+                    {"group_size", layer.group_size()},
+                    {"symmetric", layer.symmetric()}});
+    }
+    json["outputs"].push_back(
+        {{"name", output.name()},
+         {"format", output.format()},
+         {"bytes", output.bytes()},
+         {"method", settings.method()},
+         {"iterations", settings.iterations()},
+         {"batch_size", settings.batch_size()},
+         {"chain", settings.chain() == 0 ? Json("all") : Json(settings.chain())},
+         {"layers", layers}});
+  }
+  return json.dump(2) + '\n';
+}
+
+}  // namespace quarry

@@ -1,0 +1,144 @@
+#include "coordinator/plan/job_graph.h"
+
+#include <algorithm>
+#include <format>
+
+#include "base/digest.h"
+#include "proto/tasks.pb.h"
+
+namespace quarry {
+namespace {
+
+using google::protobuf::FieldDescriptor;
+using google::protobuf::Message;
+
+// The process around any job, with its libraries.
+constexpr uint64_t kProcessBytes = 250'000'000;
+// Downloading a byte takes about as long as this many operations.
+constexpr double kCostPerFetchedByte = 2000;
+
+std::string Counted(std::string_view text) { return std::format("{}:{}", text.size(), text); }
+
+std::vector<const FieldDescriptor*> SetFields(const Message& message) {
+  std::vector<const FieldDescriptor*> fields;
+  message.GetReflection()->ListFields(message, &fields);
+  return fields;
+}
+
+std::string Encode(const Message& message);
+
+// `index` is -1 for a field that is not repeated.
+std::string EncodeValue(const Message& message, const FieldDescriptor* field, int index) {
+  const google::protobuf::Reflection& r = *message.GetReflection();
+  const bool one = index < 0;
+  switch (field->cpp_type()) {
+    case FieldDescriptor::CPPTYPE_MESSAGE:
+      return Encode(one ? r.GetMessage(message, field)
+                        : r.GetRepeatedMessage(message, field, index));
+    case FieldDescriptor::CPPTYPE_STRING:
+      return one ? r.GetString(message, field) : r.GetRepeatedString(message, field, index);
+    case FieldDescriptor::CPPTYPE_BOOL:
+      return (one ? r.GetBool(message, field) : r.GetRepeatedBool(message, field, index)) ? "1"
+                                                                                          : "0";
+    case FieldDescriptor::CPPTYPE_UINT32:
+      return std::to_string(one ? r.GetUInt32(message, field)
+                                : r.GetRepeatedUInt32(message, field, index));
+    case FieldDescriptor::CPPTYPE_UINT64:
+      return std::to_string(one ? r.GetUInt64(message, field)
+                                : r.GetRepeatedUInt64(message, field, index));
+    case FieldDescriptor::CPPTYPE_INT64:
+      return std::to_string(one ? r.GetInt64(message, field)
+                                : r.GetRepeatedInt64(message, field, index));
+    default:
+      throw std::logic_error(std::string(field->full_name()) + " has no encoding in job keys");
+  }
+}
+
+std::string Encode(const Message& message) {
+  std::string text;
+  for (const FieldDescriptor* field : SetFields(message)) {
+    if (field->options().GetExtension(proto::not_in_key)) continue;
+    std::vector<std::string> values;
+    if (!field->is_repeated()) values.push_back(EncodeValue(message, field, -1));
+    for (int i = 0; field->is_repeated() && i < message.GetReflection()->FieldSize(message, field);
+         ++i) {
+      values.push_back(EncodeValue(message, field, i));
+    }
+    if (field->is_map()) std::ranges::sort(values);
+    for (const std::string& value : values) {
+      text += std::format("{}={}", field->number(), Counted(value));
+    }
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string JobKey(const StageDescription& stage, const Message& settings,
+                   const JobInputs& inputs) {
+  Hasher hasher;
+  hasher.Update(Counted(stage.name)).Update(Counted(std::to_string(stage.version)));
+  hasher.Update(Counted(Encode(settings)));
+  for (const auto& [name, key] : inputs) hasher.Update(Counted(name)).Update(Counted(key));
+  return hasher.Finish();
+}
+
+void JobGraph::SetOrigin(const proto::SourceFile& file,
+                         const std::optional<proto::HubRevision>& revision) {
+  if (revision && file.stamp().empty()) missing_[file.path()] = *revision;
+}
+
+std::string JobGraph::Add(const StageDescription& stage, const Message& settings,
+                          const JobSpec& spec) {
+  std::set<std::string> fetches;
+  if (!missing_.empty()) AddFetches(settings, fetches);
+  JobSpec waiting = spec;
+  waiting.after.insert(waiting.after.end(), fetches.begin(), fetches.end());
+  return Append(stage, settings, waiting, /*uncached=*/false);
+}
+
+void JobGraph::AddFetches(const Message& settings, std::set<std::string>& keys) {
+  if (const auto* file = google::protobuf::DynamicCastMessage<proto::SourceFile>(&settings)) {
+    const auto origin = missing_.find(file->path());
+    if (origin == missing_.end()) return;
+    proto::FetchTask task;
+    *task.mutable_revision() = origin->second;
+    *task.mutable_file() = *file;
+    task.set_home(home_);
+    const double cost = kCostPerFetchedByte * static_cast<double>(file->size());
+    keys.insert(Append(kFetchStage, task, {.label = "fetch " + file->name(), .cost = cost},
+                       /*uncached=*/true));
+    return;
+  }
+  const google::protobuf::Reflection& reflection = *settings.GetReflection();
+  for (const FieldDescriptor* field : SetFields(settings)) {
+    if (field->message_type() == nullptr) continue;
+    if (!field->is_repeated()) AddFetches(reflection.GetMessage(settings, field), keys);
+    for (int i = 0; field->is_repeated() && i < reflection.FieldSize(settings, field); ++i) {
+      AddFetches(reflection.GetRepeatedMessage(settings, field, i), keys);
+    }
+  }
+}
+
+std::string JobGraph::Append(const StageDescription& stage, const Message& settings,
+                             const JobSpec& spec, bool uncached) {
+  std::string key = JobKey(stage, settings, spec.inputs);
+  if (!keys_.insert(key).second) return key;
+  proto::Job& job = *plan_.add_jobs();
+  job.set_key(key);
+  job.set_stage(stage.name);
+  job.set_stage_version(stage.version);
+  job.set_settings(settings.SerializeAsString());
+  job.mutable_inputs()->insert(spec.inputs.begin(), spec.inputs.end());
+  job.mutable_after()->Add(spec.after.begin(), spec.after.end());
+  job.set_transient(spec.transient);
+  job.set_uncached(uncached);
+  job.set_label(spec.label);
+  if (spec.block) job.set_block(*spec.block);
+  job.set_cost(spec.cost);
+  job.set_memory_bytes(kProcessBytes + spec.memory_bytes);
+  job.set_result_bytes(spec.result_bytes);
+  return key;
+}
+
+}  // namespace quarry

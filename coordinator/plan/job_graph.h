@@ -1,0 +1,60 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "proto/plan.pb.h"
+#include "proto/source.pb.h"
+#include "stages/description.h"
+
+namespace quarry {
+
+// Input name -> job key.
+using JobInputs = std::map<std::string, std::string>;
+
+// The hash of a stage's version, settings and inputs. Protobuf's own bytes are not canonical, so
+// it covers set fields by number and maps by key. Fields marked not_in_key are left out.
+std::string JobKey(const StageDescription& stage, const google::protobuf::Message& settings,
+                   const JobInputs& inputs);
+
+// All of a job but its stage and settings; see proto::Job.
+struct JobSpec {
+  std::string label;
+  std::optional<int64_t> block;
+  JobInputs inputs;
+  std::vector<std::string> after;
+  bool transient = false;
+  double cost = 0;
+  uint64_t memory_bytes = 0;
+  uint64_t result_bytes = 0;
+};
+
+// Collects a plan's jobs, each once.
+class JobGraph {
+ public:
+  JobGraph(proto::Plan& plan, std::string home) : plan_(plan), home_(std::move(home)) {}
+
+  // Says where `file` comes from. If it is not here yet, jobs whose settings name it wait for a
+  // fetch job.
+  void SetOrigin(const proto::SourceFile& file, const std::optional<proto::HubRevision>& revision);
+
+  // Returns the job's key.
+  std::string Add(const StageDescription& stage, const google::protobuf::Message& settings,
+                  const JobSpec& spec);
+
+ private:
+  std::string Append(const StageDescription& stage, const google::protobuf::Message& settings,
+                     const JobSpec& spec, bool uncached);
+  void AddFetches(const google::protobuf::Message& settings, std::set<std::string>& keys);
+
+  proto::Plan& plan_;
+  std::string home_;
+  std::set<std::string> keys_;
+  // By path.
+  std::map<std::string, proto::HubRevision> missing_;
+};
+
+}  // namespace quarry

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "model/architecture.h"
+#include "proto/plan.pb.h"
+#include "quant/method_description.h"
+#include "stages/formats/format.h"
+
+namespace quarry {
+
+struct ResolvedOutput {
+  // With its name, format, settings and layers.
+  proto::PlannedOutput planned;
+  const Format* format = nullptr;
+  const MethodDescription* method = nullptr;
+  // The layers to quantize.
+  LayerGrids grids;
+};
+
+// Decides what each output does to each layer, and adds to `notes` what may come as a surprise.
+// Unknown names, patterns that match nothing and sizes that do not fit are InputErrors.
+std::vector<ResolvedOutput> ResolveOutputs(const proto::Recipe& recipe,
+                                           const Architecture& architecture,
+                                           std::vector<std::string>& notes);
+
+}  // namespace quarry

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+
+#include "base/file.h"
+#include "proto/plan.pb.h"
+#include "proto/recipe.pb.h"
+
+namespace quarry {
+
+// Turns a recipe into jobs. Every fault that shows in the model's config and tensor headers is an
+// InputError. Threads may call it at once.
+//
+// `home` is the state folder, which remembers the digests of local files. Without it no weights
+// are read, and the plan is a preview whose keys must not be run.
+proto::Plan MakePlan(const proto::Recipe& recipe, const std::optional<fs::path>& home);
+
+}  // namespace quarry

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "coordinator/plan/job_graph.h"
+#include "hub/source.h"
+#include "model/checkpoint.h"
+#include "proto/tasks.pb.h"
+
+namespace quarry {
+
+// A recipe's model, in the terms that jobs use for it.
+class SourceModel {
+ public:
+  SourceModel(const std::string& model, const DigestMemo& digests, JobGraph& graph);
+
+  // With a Hub model pinned to its commit.
+  const std::string& name() const { return folder_.location; }
+  const ModelConfig& config() const { return checkpoint_.config; }
+  const Architecture& architecture() const { return checkpoint_.config.architecture; }
+  const ModelFolder& folder() const { return folder_; }
+  const TensorIndex& tensors() const { return checkpoint_.tensors; }
+
+  // The number of weights that the model computes with.
+  int64_t size() const;
+
+  const proto::SourceFile& File(const std::string& name);
+  proto::SourceTensor Tensor(const std::string& name);
+  proto::Weights Weights(const TensorShapes& tensors);
+
+ private:
+  std::unique_ptr<Source> source_;
+  JobGraph& graph_;
+  std::map<std::string, proto::SourceFile> files_;
+  // File names, by the paths in `checkpoint_`.
+  std::map<fs::path, std::string> names_;
+  ModelFolder folder_;
+  Checkpoint checkpoint_;
+};
+
+}  // namespace quarry

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "proto/plan.pb.h"
+
+namespace quarry {
+
+// The most that these jobs add to the store at one time, on one worker.
+uint64_t EstimateDisk(std::span<const proto::Job* const> jobs);
+
+// Which of a plan's jobs are still needed, found by walking back from its outputs and stopping at
+// results that exist. Resume, reuse between runs and rebuilding freed activations all follow.
+class RunGraph {
+ public:
+  using KeyTest = std::function<bool(const std::string& key)>;
+
+  // Throws unless every job comes after those that it needs.
+  explicit RunGraph(proto::Plan plan);
+  RunGraph(const RunGraph&) = delete;
+  RunGraph& operator=(const RunGraph&) = delete;
+
+  // Call after results have come or gone.
+  void Update(const KeyTest& has_result);
+
+  const proto::Plan& plan() const { return plan_; }
+  // In the plan's order. Empty once the run is done.
+  const std::vector<const proto::Job*>& pending() const { return pending_; }
+
+  // Null unless the job is pending.
+  const proto::Job* FindPending(const std::string& key) const;
+  // Whether a pending job reads this result.
+  bool Wants(const std::string& key) const;
+
+  // The first job that can start, or null. Transient results pile up only as far as `workers` can
+  // use them.
+  const proto::Job* NextJob(const KeyTest& is_running, int workers) const;
+
+ private:
+  struct Node {
+    std::vector<int> needs;
+    bool has_result = false;
+    bool wanted = false;
+
+    bool pending() const { return wanted && !has_result; }
+  };
+
+  const Node* Find(const std::string& key) const;
+
+  proto::Plan plan_;
+  std::unordered_map<std::string, int> index_;
+  std::vector<Node> nodes_;
+  std::vector<const proto::Job*> pending_;
+};
+
+}  // namespace quarry

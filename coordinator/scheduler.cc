@@ -1,0 +1,387 @@
+#include "coordinator/scheduler.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace quarry {
+namespace {
+
+using proto::RunStatus;
+
+std::string LineNumber(uint64_t number) { return std::format("{:012}", number); }
+
+// A copy of the keys, for loops that erase.
+template <typename Map>
+std::vector<std::string> Keys(const Map& map) {
+  std::vector<std::string> keys;
+  keys.reserve(map.size());
+  for (const auto& [key, value] : map) keys.push_back(key);
+  return keys;
+}
+
+}  // namespace
+
+Scheduler::Scheduler(Ledger& ledger, const BlobStore& store, Clock clock, SchedulerOptions options)
+    : ledger_(ledger),
+      store_(store),
+      clock_(std::move(clock)),
+      options_(options),
+      jobs_(ledger, store) {
+  Load();
+  Settle();
+}
+
+void Scheduler::Load() {
+  ledger_.Scan("token", "",
+               [&](auto&, const std::string& value) { last_token_ = std::stoull(value); });
+  ledger_.Scan("run/", "", [&](const std::string& id, const std::string& value) {
+    runs_[id] = ParseRecord<proto::RunRecord>(value);
+  });
+  ledger_.Scan("plan/", "", [&](const std::string& id, const std::string& value) {
+    const bool orphan = runs_.at(id).attached();
+    if (options_.attached && !orphan) return;
+    UpdateGraph(active_.try_emplace(id, ParseRecord<proto::Plan>(value)).first->second);
+    if (orphan) EndRun(id, RunStatus::CANCELLED, "its process was killed");
+  });
+  // Their workers may have lived on, so each gets a full term. Settle ends those no run needs.
+  for (const auto& [key, attempts] : jobs_.attempts()) {
+    if (attempts.token() != 0)
+      leases_[key] = {attempts.token(), attempts.worker(), clock_(), clock_()};
+  }
+}
+
+void Scheduler::UpdateGraph(ActiveRun& run) {
+  run.graph.Update([&](const std::string& key) { return jobs_.Result(key) != nullptr; });
+}
+
+void Scheduler::Start(const std::string& id, proto::Plan plan) {
+  if (active_.contains(id)) return;
+  for (const proto::Job& job : plan.jobs()) {
+    if (job.uncached()) jobs_.DropResult(job.key());
+    jobs_.Revalidate(job.key());
+    proto::AttemptRecord attempts = jobs_.Attempts(job.key());
+    attempts.clear_failures();
+    attempts.clear_losses();
+    jobs_.SetAttempts(job.key(), attempts);
+  }
+  ActiveRun& run = active_.try_emplace(id, std::move(plan)).first->second;
+  UpdateGraph(run);
+  if (const uint64_t needed = EstimateDisk(run.graph.pending()); needed > store_.FreeBytes()) {
+    active_.erase(id);
+    Settle();
+    throw InputError("the run needs {} in {}, but {} is free; make room, or set QUARRY_HOME",
+                     FormatBytes(needed), store_.root().string(), FormatBytes(store_.FreeBytes()));
+  }
+
+  const proto::Plan& planned = run.graph.plan();
+  proto::RunRecord& record = runs_[id];
+  *record.mutable_recipe() = planned.recipe();
+  record.set_attached(options_.attached);
+  RunStatus& status = *record.mutable_status() = {};
+  status.set_id(id);
+  status.set_model(planned.recipe().model());
+  status.set_total_jobs(planned.jobs_size());
+  jobs_.batch()["plan/" + id] = planned.SerializeAsString();
+  Note(id, std::format("{}: {} of {} jobs to do", status.model(), run.graph.pending().size(),
+                       planned.jobs_size()));
+  for (const std::string& note : planned.notes()) Note(id, "note: " + note);
+  Settle();
+}
+
+void Scheduler::Cancel(const std::string& id) {
+  GetRun(id);
+  if (!active_.contains(id)) return;
+  EndRun(id, RunStatus::CANCELLED, "");
+  Settle();
+}
+
+const proto::RunRecord* Scheduler::FindRun(const std::string& id) const {
+  const auto found = runs_.find(id);
+  return found == runs_.end() ? nullptr : &found->second;
+}
+
+const proto::RunRecord& Scheduler::GetRun(const std::string& id) const {
+  if (const proto::RunRecord* record = FindRun(id)) return *record;
+  throw InputError("there is no run '{}'; `quarry status` lists them", id);
+}
+
+std::vector<std::string> Scheduler::RunIds() const { return Keys(runs_); }
+
+RunStatus Scheduler::Status(const std::string& id) const {
+  RunStatus status = GetRun(id).status();
+  const auto found = active_.find(id);
+  if (found == active_.end()) return status;
+  const ActiveRun& run = found->second;
+  status.set_remaining_jobs(run.graph.pending().size());
+
+  Pace pace = run.pace;
+  std::map<std::string, double> costs;
+  std::map<std::string, proto::StageStatus*> stages;
+  for (const proto::Job& job : run.graph.plan().jobs()) {
+    proto::StageStatus*& stage = stages[job.stage()];
+    if (stage == nullptr) (stage = status.add_stages())->set_name(job.stage());
+    const bool pending = run.graph.FindPending(job.key()) != nullptr;
+    const auto lease = pending ? leases_.find(job.key()) : leases_.end();
+    stage->mutable_jobs()->push_back(!pending ? 'd' : lease != leases_.end() ? 'r' : 'w');
+    if (pending) costs[job.stage()] += job.cost();
+    if (lease == leases_.end()) continue;
+
+    const proto::Progress& progress = lease->second.progress;
+    proto::RunningJob& running = *status.add_running();
+    running.set_label(job.label());
+    running.set_worker(lease->second.worker);
+    running.set_fraction(progress.fraction());
+    if (progress.has_loss()) running.set_loss(progress.loss());
+    costs[job.stage()] -= job.cost() * progress.fraction();
+    const double done = progress.fraction() - lease->second.first_fraction.value_or(0);
+    if (done > 0) pace.Add(job.stage(), job.cost() * done, clock_() - lease->second.start);
+  }
+  if (const auto left = pace.Seconds(costs, clock_() - run.first_claim.value_or(0))) {
+    status.set_seconds_left(*left);
+  }
+  return status;
+}
+
+std::vector<std::string> Scheduler::Log(const std::string& id, uint64_t from) const {
+  std::vector<std::string> lines;
+  ledger_.Scan("log/" + id + "/", LineNumber(from),
+               [&](auto&, const std::string& line) { lines.push_back(line); });
+  return lines;
+}
+
+std::optional<proto::Assignment> Scheduler::Claim(const std::string& worker) {
+  workers_[worker] = clock_();
+  for (auto& [key, lease] : leases_) {
+    if (lease.worker != worker) continue;
+    lease.last_heard = clock_();
+    return Assign(key);
+  }
+  for (auto& [id, run] : active_) {
+    const proto::Job* job =
+        run.graph.NextJob([&](const std::string& key) { return leases_.contains(key); },
+                          static_cast<int>(workers_.size()));
+    if (job == nullptr) continue;
+    if (!run.first_claim) run.first_claim = clock_();
+    leases_[job->key()] = {++last_token_, worker, clock_(), clock_()};
+    proto::AttemptRecord attempts = jobs_.Attempts(job->key());
+    attempts.set_token(last_token_);
+    attempts.set_worker(worker);
+    if (attempts.has_saved_state() && !store_.Has(attempts.saved_state())) {
+      attempts.clear_saved_state();
+    }
+    jobs_.SetAttempts(job->key(), attempts);
+    jobs_.batch()["token"] = std::to_string(last_token_);
+    if (attempts.has_saved_state()) NoteJob(job->key(), "going on from its saved state");
+    jobs_.Commit();
+    return Assign(job->key());
+  }
+  return std::nullopt;
+}
+
+proto::Assignment Scheduler::Assign(const std::string& key) {
+  proto::Assignment assignment;
+  assignment.set_token(leases_.at(key).token);
+  assignment.set_store(store_.root());
+  *assignment.mutable_job() = *FindPending(key);
+  for (const auto& [name, input] : assignment.job().inputs()) {
+    (*assignment.mutable_inputs())[name] = jobs_.Result(input)->result();
+  }
+  if (const proto::AttemptRecord attempts = jobs_.Attempts(key); attempts.has_saved_state()) {
+    *assignment.mutable_saved_state() = attempts.saved_state();
+  }
+  return assignment;
+}
+
+bool Scheduler::Heartbeat(const std::string& key, uint64_t token, const proto::Progress& progress) {
+  const auto found = leases_.find(key);
+  if (found == leases_.end() || found->second.token != token) return false;
+  Lease& lease = found->second;
+  workers_[lease.worker] = lease.last_heard = clock_();
+  if (progress.has_fraction()) {
+    lease.progress.set_fraction(progress.fraction());
+    if (!lease.first_fraction) {
+      lease.first_fraction = jobs_.Attempts(key).has_saved_state() ? progress.fraction() : 0;
+    }
+  }
+  if (progress.has_loss()) lease.progress.set_loss(progress.loss());
+  for (const std::string& line : progress.log()) NoteJob(key, line);
+  if (progress.has_saved_state() && store_.Has(progress.saved_state())) {
+    proto::AttemptRecord attempts = jobs_.Attempts(key);
+    *attempts.mutable_saved_state() = progress.saved_state();
+    attempts.clear_failures();
+    attempts.clear_losses();
+    jobs_.SetAttempts(key, attempts);
+    NoteJob(key, std::format("saved its state at {:.0f} %", 100 * lease.progress.fraction()));
+  }
+  jobs_.Commit();
+  return true;
+}
+
+bool Scheduler::Finish(const std::string& key, uint64_t token, const proto::Outcome& outcome) {
+  const auto lease = leases_.find(key);
+  if (lease == leases_.end() || lease->second.token != token) {
+    const proto::ResultRecord* record = jobs_.Result(key);
+    return record != nullptr && record->token() == token;
+  }
+  if (outcome.has_result() && jobs_.InStore(outcome.result())) {
+    Accept(key, outcome.result());
+  } else if (outcome.has_result()) {
+    Charge(key, /*lost=*/true, "its result is missing from the store");
+  } else if (outcome.has_released()) {
+    NoteJob(key, "handed back by a worker that is stopping");
+    EndLease(key);
+  } else if (outcome.has_invalid_input()) {
+    FailRuns(key, outcome.invalid_input(), /*invalid_input=*/true);
+  } else {
+    for (const auto& [name, input] : FindPending(key)->inputs()) jobs_.Revalidate(input);
+    Charge(key, outcome.has_crash(), outcome.has_crash() ? outcome.crash() : outcome.failure());
+  }
+  Settle();
+  return true;
+}
+
+void Scheduler::Accept(const std::string& key, const proto::JobResult& result) {
+  const Lease& lease = leases_.at(key);
+  const double seconds = clock_() - lease.start;
+  for (auto& [id, run] : active_) {
+    const proto::Job* job = run.graph.FindPending(key);
+    if (job == nullptr) continue;
+    run.pace.Add(job->stage(), job->cost() * (1 - lease.first_fraction.value_or(0)), seconds);
+    RunStatus& status = *runs_.at(id).mutable_status();
+    if (run.executed.insert(key).second && status.executed_jobs() < status.total_jobs()) {
+      status.set_executed_jobs(status.executed_jobs() + 1);
+    }
+  }
+  NoteJob(key, std::format("done in {:.2f} s", seconds));
+  proto::ResultRecord record;
+  *record.mutable_result() = result;
+  record.set_token(lease.token);
+  jobs_.SetResult(key, record);
+  leases_.erase(key);
+}
+
+void Scheduler::Charge(const std::string& key, bool lost, const std::string& message) {
+  EndLease(key);
+  proto::AttemptRecord attempts = jobs_.Attempts(key);
+  const uint32_t count = 1 + (lost ? attempts.losses() : attempts.failures());
+  lost ? attempts.set_losses(count) : attempts.set_failures(count);
+  // A second failure in a row may be the saved state's own fault.
+  if (!lost && count == 2) attempts.clear_saved_state();
+  jobs_.SetAttempts(key, attempts);
+  const proto::Job* job = FindPending(key);
+  if (job != nullptr && count >= (lost ? options_.max_losses : options_.max_failures)) {
+    FailRuns(key, std::format("{} failed {} times: {}", job->label(), count, message), false);
+  } else {
+    NoteJob(key, std::format("will be retried: {}", message));
+  }
+}
+
+void Scheduler::EndLease(const std::string& key) {
+  proto::AttemptRecord attempts = jobs_.Attempts(key);
+  attempts.clear_token();
+  attempts.clear_worker();
+  jobs_.SetAttempts(key, attempts);
+  leases_.erase(key);
+}
+
+void Scheduler::LoseWorker(const std::string& worker) {
+  workers_.erase(worker);
+  LoseLeases([&](const Lease& lease) { return lease.worker == worker; }, "died");
+}
+
+void Scheduler::ExpireLeases() {
+  const double limit = clock_() - options_.lease_seconds;
+  std::erase_if(workers_, [&](const auto& worker) { return worker.second < limit; });
+  LoseLeases([&](const Lease& lease) { return lease.last_heard < limit; }, "fell silent");
+}
+
+void Scheduler::LoseLeases(const std::function<bool(const Lease&)>& lost, const std::string& how) {
+  const size_t before = leases_.size();
+  for (const std::string& key : Keys(leases_)) {
+    const Lease& lease = leases_.at(key);
+    if (lost(lease)) Charge(key, /*lost=*/true, std::format("worker {} {}", lease.worker, how));
+  }
+  if (leases_.size() != before) Settle();
+}
+
+void Scheduler::FailRuns(const std::string& key, const std::string& error, bool invalid_input) {
+  for (const std::string& id : Keys(active_)) {
+    if (active_.at(id).graph.FindPending(key) == nullptr) continue;
+    runs_.at(id).mutable_status()->set_invalid_input(invalid_input);
+    EndRun(id, RunStatus::FAILED, error);
+  }
+}
+
+void Scheduler::EndRun(const std::string& id, RunStatus::State state, const std::string& error) {
+  RunStatus status = Status(id);
+  status.set_state(state);
+  status.set_error(error);
+  status.clear_running();
+  status.clear_seconds_left();
+  for (proto::StageStatus& stage : *status.mutable_stages()) {
+    std::ranges::replace(*stage.mutable_jobs(), 'r', 'w');
+  }
+  for (const proto::PlannedOutput& planned : active_.at(id).graph.plan().outputs()) {
+    if (state != RunStatus::DONE) break;
+    proto::FinishedOutput& output = *status.add_outputs();
+    output.set_name(planned.name());
+    output.set_format(planned.format());
+    *output.mutable_files() = jobs_.Result(planned.assemble_key())->result().files();
+    if (const proto::ResultRecord* score = jobs_.Result(planned.score_key())) {
+      *output.mutable_scores() = score->result().metrics();
+    }
+  }
+  *runs_.at(id).mutable_status() = status;
+  active_.erase(id);
+  jobs_.batch()["plan/" + id] = std::nullopt;
+  const char* word = state == RunStatus::DONE     ? "done"
+                     : state == RunStatus::FAILED ? "failed"
+                                                  : "cancelled";
+  Note(id, error.empty() ? word : std::format("{}: {}", word, error));
+}
+
+void Scheduler::Settle() {
+  for (auto& [id, run] : active_) UpdateGraph(run);
+  for (const auto& [id, run] : active_) {
+    for (const proto::Job& job : run.graph.plan().jobs()) {
+      const auto wants = [&](const auto& other) { return other.second.graph.Wants(job.key()); };
+      if (job.transient() && std::ranges::none_of(active_, wants)) jobs_.DropResult(job.key());
+    }
+  }
+  for (const std::string& id : Keys(active_)) {
+    if (active_.at(id).graph.pending().empty()) EndRun(id, RunStatus::DONE, "");
+  }
+  for (const std::string& key : Keys(leases_)) {
+    const proto::Job* job = FindPending(key);
+    const auto exists = [&](const auto& input) { return jobs_.Result(input.second) != nullptr; };
+    if (job == nullptr || !std::ranges::all_of(job->inputs(), exists)) EndLease(key);
+  }
+  jobs_.Commit();
+}
+
+const proto::Job* Scheduler::FindPending(const std::string& key) const {
+  for (const auto& [id, run] : active_) {
+    if (const proto::Job* job = run.graph.FindPending(key)) return job;
+  }
+  return nullptr;
+}
+
+void Scheduler::Note(const std::string& id, const std::string& line) {
+  const auto now = std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
+  proto::RunRecord& record = runs_.at(id);
+  jobs_.batch()["log/" + id + "/" + LineNumber(record.log_lines())] =
+      std::format("{:%FT%TZ} {}", now, line);
+  record.set_log_lines(record.log_lines() + 1);
+  jobs_.batch()["run/" + id] = record.SerializeAsString();
+}
+
+void Scheduler::NoteJob(const std::string& key, const std::string& text) {
+  for (const auto& [id, run] : active_) {
+    if (const proto::Job* job = run.graph.FindPending(key)) Note(id, job->label() + ": " + text);
+  }
+}
+
+}  // namespace quarry

@@ -1,0 +1,151 @@
+#include "hub/cache.h"
+
+#include <fcntl.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/digest.h"
+#include "base/error.h"
+#include "base/text.h"
+#include "hub/http.h"
+
+namespace quarry {
+namespace {
+
+using nlohmann::json;
+
+fs::path RepositoryFolder(const proto::HubRevision& repository) {
+  std::string name = (repository.dataset() ? "datasets/" : "models/") + repository.id();
+  for (size_t slash = 0; (slash = name.find('/')) != std::string::npos;)
+    name.replace(slash, 1, "--");
+  const std::string root =
+      GetEnv("HF_HUB_CACHE").value_or(GetEnv("HUGGINGFACE_HUB_CACHE").value_or(HubHome() / "hub"));
+  return fs::absolute(ExpandHome(root)) / name;
+}
+
+void Store(const fs::path& path, const std::string& content) {
+  fs::create_directories(path.parent_path());
+  ReplaceFile(path, content);
+}
+
+// What can be told without the Hub from a snapshot that older Python tools left.
+HubListing ListSnapshot(const fs::path& snapshot) {
+  HubListing files;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(snapshot)) {
+    if (!entry.is_symlink() || !entry.is_regular_file()) continue;
+    const std::string digest = fs::read_symlink(entry).filename();
+    files[entry.path().lexically_relative(snapshot)] = {entry.file_size(), digest,
+                                                        IsHex(digest, 64) ? digest : ""};
+  }
+  return files;
+}
+
+void Download(const proto::HubRevision& revision, const proto::SourceFile& file,
+              const std::function<void(double)>& progress) {
+  const fs::path part = file.path() + ".quarry.incomplete";
+  // Bad bytes may be an earlier process's, so a download that fails the check starts over once.
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    const File output(part, O_WRONLY | O_CREAT);
+    uint64_t done = std::min(output.size(), file.size());
+    if (const uint64_t free = fs::space(part).available; free < file.size() - done) {
+      throw InputError("{} needs {}, but the Hub cache has {} free; make room, or set HF_HOME",
+                       file.name(), FormatBytes(file.size() - done), FormatBytes(free));
+    }
+    ReadRange(revision, file.name(), done, file.size(), [&](std::string_view bytes) {
+      output.Write(done, std::as_bytes(std::span(bytes)));
+      done += bytes.size();
+      progress(static_cast<double>(done) / static_cast<double>(file.size()));
+    });
+    if (HasDigest(part, file.digest())) return RenameDurably(part, file.path());
+    fs::remove(part);
+  }
+  throw InputError("{} of {} does not match the digest that {} lists; try later, or another mirror",
+                   file.name(), revision.id(), revision.endpoint());
+}
+
+}  // namespace
+
+fs::path HubHome() {
+  return ExpandHome(
+      GetEnv("HF_HOME").value_or(GetEnv("XDG_CACHE_HOME").value_or("~/.cache") + "/huggingface"));
+}
+
+proto::HubRevision PinRevision(const std::string& id, bool dataset, const std::string& revision) {
+  proto::HubRevision pinned;
+  pinned.set_endpoint(HubEndpoint());
+  pinned.set_id(id);
+  pinned.set_dataset(dataset);
+  pinned.set_commit(revision);
+  if (IsHex(revision, 40)) return pinned;
+
+  const fs::path folder = RepositoryFolder(pinned);
+  const fs::path ref = folder / "refs" / revision;
+  const std::string known = fs::is_regular_file(ref) ? ReadFile(ref) : "";
+  const bool cached = IsHex(known, 40);
+  try {
+    pinned.set_commit(cached && HubOffline() ? known : ResolveRevision(pinned, revision, !cached));
+  } catch (const NetworkError&) {
+    if (!cached) throw;
+    pinned.set_commit(known);
+  }
+  if (pinned.commit() != known) {
+    // The Python tools take a ref without a snapshot for damage.
+    fs::create_directories(folder / "snapshots" / pinned.commit());
+    Store(ref, pinned.commit());
+  }
+  return pinned;
+}
+
+HubListing CachedListing(const proto::HubRevision& revision) {
+  const fs::path folder = RepositoryFolder(revision);
+  const fs::path path = folder / "trees" / (revision.commit() + ".json");
+  json tree = fs::exists(path) ? json::parse(ReadFile(path), nullptr, false) : json();
+  HubListing files;
+  if (tree.is_object() && tree["format_version"] == 1) {
+    for (const auto& [name, entry] : tree["files"].items()) {
+      const json& sha256 = entry["lfs_sha256"];
+      files[name] = {entry["size"], entry["blob_id"], sha256.is_string() ? sha256 : json("")};
+    }
+    // A gated repository that was listed without access has asterisks for digests.
+    const auto usable = [](const auto& file) { return !file.second.sha256.starts_with('*'); };
+    if (std::ranges::all_of(files, usable)) return files;
+  }
+  const fs::path snapshot = folder / "snapshots" / revision.commit();
+  if (HubOffline() && fs::exists(snapshot)) return ListSnapshot(snapshot);
+
+  files = ListFiles(revision);
+  tree = {{"format_version", 1}, {"files", json::object()}};
+  for (const auto& [name, file] : files) {
+    json& entry = tree["files"][name] = {{"size", file.size}, {"blob_id", file.git_id}};
+    if (!file.sha256.empty()) entry.update({{"lfs_sha256", file.sha256}, {"lfs_size", file.size}});
+  }
+  fs::create_directories(snapshot);
+  Store(path, tree.dump());
+  return files;
+}
+
+fs::path BlobPath(const proto::HubRevision& revision, const HubFile& file) {
+  return RepositoryFolder(revision) / "blobs" / file.digest();
+}
+
+void Fetch(const proto::HubRevision& revision, proto::SourceFile file, const DigestMemo& digests,
+           const std::function<void(double)>& progress) {
+  const fs::path blob = file.path();
+  const fs::path folder = blob.parent_path().parent_path();
+  const fs::path link = folder / "snapshots" / revision.commit() / file.name();
+  const fs::path locks = folder.parent_path() / ".locks" / folder.filename();
+  for (const fs::path& needed : {blob.parent_path(), link.parent_path(), locks}) {
+    fs::create_directories(needed);
+  }
+  const File lock(locks / (file.digest() + ".lock"), O_RDWR | O_CREAT, 0664);
+  lock.Lock();
+  if (!digests.Confirm(file)) {
+    Download(revision, file, progress);
+    digests.Remember(file);
+  }
+  if (!fs::exists(fs::symlink_status(link))) {
+    fs::create_symlink(blob.lexically_relative(link.parent_path()), link);
+  }
+}
+
+}  // namespace quarry

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "base/file.h"
+#include "hub/client.h"
+#include "hub/digest_memo.h"
+#include "proto/source.pb.h"
+
+namespace quarry {
+
+// The download cache that Quarry shares with the Hub's Python tools, in their layout.
+
+// HF_HOME, or its default.
+fs::path HubHome();
+
+// Pins a branch, tag or commit. The cache answers when the Hub cannot be reached.
+proto::HubRevision PinRevision(const std::string& id, bool dataset, const std::string& revision);
+
+// Asks the Hub only once for each commit.
+HubListing CachedListing(const proto::HubRevision& revision);
+
+// Where the file is, or will be once fetched.
+fs::path BlobPath(const proto::HubRevision& revision, const HubFile& file);
+
+// Brings the file to `file.path` unless it is there intact. Goes on with a part that an earlier
+// process left, and checks the digest before anyone can see the file.
+void Fetch(const proto::HubRevision& revision, proto::SourceFile file, const DigestMemo& digests,
+           const std::function<void(double fraction)>& progress);
+
+}  // namespace quarry

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/file.h"
+#include "proto/source.pb.h"
+
+namespace quarry {
+
+// Remembers the digests of outside files, so that each is hashed again only when it has changed.
+class DigestMemo {
+ public:
+  // Keeps its notes under the state folder `home`. Without one it reads no file at all, and the
+  // digests that it makes up are good only for telling files apart in a preview.
+  explicit DigestMemo(std::optional<fs::path> home) : home_(std::move(home)) {}
+
+  // Sets the digest and stamp of the local file at `file.path`.
+  void Identify(proto::SourceFile& file) const;
+
+  // Sets the stamp if the file at `file.path` has `file.digest`.
+  bool Confirm(proto::SourceFile& file) const;
+
+  // Notes that the file at `file.path` has just been found to have `file.digest`.
+  void Remember(const proto::SourceFile& file) const;
+
+ private:
+  std::string Digest(const fs::path& path, const std::string& stamp, bool git) const;
+  void Note(const fs::path& path, const std::string& stamp, const std::string& digest) const;
+
+  std::optional<fs::path> home_;
+};
+
+// Whether the content at `path` has `digest`, of either kind.
+bool HasDigest(const fs::path& path, const std::string& digest);
+
+// Where to read a planned file. An InputError if it has changed or gone since it was planned.
+fs::path CheckedPath(const proto::SourceFile& file);
+
+}  // namespace quarry

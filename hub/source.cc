@@ -1,0 +1,153 @@
+#include "hub/source.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <regex>
+
+#include "base/error.h"
+#include "hub/cache.h"
+
+namespace quarry {
+namespace {
+
+constexpr std::string_view kDatasetScheme = "hf://datasets/";
+
+class LocalFolder final : public Source {
+ public:
+  LocalFolder(fs::path folder, DigestMemo digests)
+      : folder_(std::move(folder)), digests_(std::move(digests)) {}
+
+  std::optional<proto::HubRevision> revision() const override { return std::nullopt; }
+
+  std::vector<std::string> Names() const override {
+    std::vector<std::string> names;
+    for (fs::recursive_directory_iterator it(folder_,
+                                             fs::directory_options::skip_permission_denied);
+         it != fs::recursive_directory_iterator(); ++it) {
+      if (it.depth() > 0) it.disable_recursion_pending();
+      if (it->is_regular_file()) names.push_back(it->path().lexically_relative(folder_));
+    }
+    std::ranges::sort(names);
+    return names;
+  }
+
+  uint64_t Size(const std::string& name) const override {
+    const fs::path path = folder_ / name;
+    if (access(path.c_str(), R_OK) != 0) {
+      throw InputError("{} cannot be read; check its permissions", path.string());
+    }
+    return fs::file_size(path);
+  }
+
+  proto::SourceFile Describe(const std::string& name) override {
+    proto::SourceFile file;
+    file.set_name(name);
+    file.set_path(folder_ / name);
+    file.set_size(Size(name));
+    digests_.Identify(file);
+    return file;
+  }
+
+  std::string Read(const std::string& name, uint64_t offset, uint64_t count) override {
+    return File::Open(folder_ / name).ReadString(offset, count);
+  }
+
+ private:
+  fs::path folder_;
+  DigestMemo digests_;
+};
+
+class HubRepository final : public Source {
+ public:
+  HubRepository(const std::string& name, bool dataset, DigestMemo digests)
+      : revision_(Pin(name, dataset)),
+        files_(CachedListing(revision_)),
+        digests_(std::move(digests)) {}
+
+  std::optional<proto::HubRevision> revision() const override { return revision_; }
+
+  std::vector<std::string> Names() const override {
+    std::vector<std::string> names;
+    for (const auto& [name, file] : files_) names.push_back(name);
+    return names;
+  }
+
+  uint64_t Size(const std::string& name) const override { return files_.at(name).size; }
+
+  proto::SourceFile Describe(const std::string& name) override {
+    const HubFile& listed = files_.at(name);
+    proto::SourceFile file;
+    file.set_name(name);
+    file.set_digest(listed.digest());
+    file.set_size(listed.size);
+    file.set_path(BlobPath(revision_, listed));
+    digests_.Confirm(file);
+    return file;
+  }
+
+  std::string Read(const std::string& name, uint64_t offset, uint64_t count) override {
+    const proto::SourceFile file = Describe(name);
+    // A file that is wanted whole may as well be checked and kept.
+    const bool whole = count == file.size();
+    if (whole && file.stamp().empty()) Fetch(revision_, file, digests_, [](double) {});
+    if (whole || !file.stamp().empty()) return File::Open(file.path()).ReadString(offset, count);
+    std::string bytes;
+    ReadRange(revision_, name, offset, offset + count,
+              [&](std::string_view part) { bytes += part; });
+    return bytes;
+  }
+
+ private:
+  static proto::HubRevision Pin(const std::string& name, bool dataset) {
+    static const std::regex kName(R"(((?:\w[\w.-]*/)?\w[\w.-]*)(?:@(\S+))?)");
+    std::smatch match;
+    if (name.size() > 512 || !std::regex_match(name, match, kName) ||
+        name.find("..") != std::string::npos || (match[2].matched && !IsSafePath(match[2]))) {
+      throw InputError("'{}' is neither a folder nor a Hub id such as OWNER/NAME@REVISION", name);
+    }
+    return PinRevision(match[1], dataset, match[2].matched ? match.str(2) : "main");
+  }
+
+  proto::HubRevision revision_;
+  HubListing files_;
+  DigestMemo digests_;
+};
+
+// The first file of the training split, or of any split. One holds far more than a run reads.
+std::string ChooseDataFile(const std::vector<std::string>& names, const std::string& data) {
+  for (const std::string_view split : {"train", ""}) {
+    for (const std::string_view extension : {".parquet", ".jsonl", ".txt"}) {
+      const auto found = std::ranges::find_if(names, [&](const std::string& name) {
+        return name.ends_with(extension) && name.find(split) != std::string::npos;
+      });
+      if (found != names.end()) return *found;
+    }
+  }
+  throw InputError("{} has no Parquet, JSONL or text file; choose another data set", data);
+}
+
+}  // namespace
+
+std::unique_ptr<Source> OpenModel(const std::string& model, const DigestMemo& digests) {
+  if (!model.starts_with('/')) return std::make_unique<HubRepository>(model, false, digests);
+  if (!fs::is_directory(model)) {
+    throw InputError("model {} is not a folder; name the folder that holds config.json", model);
+  }
+  return std::make_unique<LocalFolder>(model, digests);
+}
+
+DataFile OpenData(const std::string& data, const DigestMemo& digests) {
+  if (data.starts_with(kDatasetScheme)) {
+    HubRepository repository(data.substr(kDatasetScheme.size()), true, digests);
+    return {repository.revision(), repository.Describe(ChooseDataFile(repository.Names(), data))};
+  }
+  if (!fs::is_regular_file(data)) {
+    throw InputError("there is no data file {}; give a file, hf://datasets/OWNER/NAME or self",
+                     data);
+  }
+  const fs::path path = data;
+  return {std::nullopt, LocalFolder(path.parent_path(), digests).Describe(path.filename())};
+}
+
+}  // namespace quarry

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "model/architecture.h"
+
+namespace quarry {
+
+struct ModelConfig {
+  std::string family;
+  Architecture architecture;
+  int64_t max_positions = 0;
+  // What a text begins with: the BOS token, or else the EOS token that ended the one before.
+  std::optional<int64_t> first_token;
+};
+
+// Reads a config.json as transformers does. An unknown family, or a setting that changes the
+// mathematics and is not implemented, is an InputError.
+ModelConfig ParseConfig(std::string_view json);
+
+}  // namespace quarry

@@ -1,0 +1,104 @@
+#include <algorithm>
+
+#include "model/autograd.h"
+#include "model/cpu/attention.h"
+#include "model/cpu/kernels.h"
+#include "model/cpu/matmul.h"
+#include "model/cpu/parallel.h"
+#include "model/ops.h"
+
+namespace quarry {
+namespace {
+
+// A new matrix of `width` columns, filled by `fill(kernels, row, x's row, the new row)`.
+template <typename Fill>
+at::Tensor MapRows(const at::Tensor& x, int64_t width, const Fill& fill) {
+  at::Tensor y = x.new_empty({x.size(0), width});
+  const RowKernels& kernels = GetRowKernels();
+  ParallelRows(x.size(0), x.size(1), [&, from = View(x), to = View(y)](int64_t row) {
+    fill(kernels, row, from.Row(row), to.Row(row));
+  });
+  return y;
+}
+
+// RoPE, or with `gradient` its gradient.
+at::Tensor Turn(const at::Tensor& qkv, const Heads& heads, const Rotation& rotation,
+                const at::Tensor& gradient) {
+  const bool backward = gradient.defined();
+  const Matrix source = View(backward ? gradient : qkv);
+  const Matrix cos = View(rotation.cos);
+  const Matrix sin = View(rotation.sin);
+  const float* norm = rotation.norm.defined() ? rotation.norm.data_ptr<float>() : nullptr;
+  const int64_t width = heads.width;
+  const int64_t turned = (heads.queries + heads.keys) * width;
+  return MapRows(qkv, qkv.size(1), [&](const RowKernels& k, int64_t row, const float* x, float* y) {
+    const int64_t position = row % heads.tokens;
+    for (int64_t at = 0; at < turned; at += width) {
+      const float* from = source.Row(row) + at;
+      if (norm != nullptr && !backward) {
+        k.norm(from, norm + at, rotation.epsilon, width, y + at);
+        from = y + at;
+      }
+      k.rotate(from, cos.Row(position), sin.Row(position), backward ? -1 : 1, width / 2, y + at);
+      if (norm != nullptr && backward) {
+        k.norm_gradient(x + at, norm + at, rotation.epsilon, y + at, width, y + at);
+      }
+    }
+    std::copy_n(source.Row(row) + turned, heads.keys * width, y + turned);
+  });
+}
+
+class Cpu final : public Ops {
+ public:
+  at::Tensor Linear(const at::Tensor& x, const at::Tensor& weight) const override {
+    return Differentiable(x, Multiply(x, weight.t()),
+                          [=](const at::Tensor& gradient) { return Multiply(gradient, weight); });
+  }
+
+  at::Tensor Norm(const at::Tensor& x, const at::Tensor& weight, float epsilon) const override {
+    const int64_t width = x.size(1);
+    const at::Tensor y = MapRows(
+        x, width, [&, w = weight.data_ptr<float>()](auto& k, int64_t, const float* in, float* out) {
+          k.norm(in, w, epsilon, width, out);
+        });
+    return Differentiable(x, y, [=](const at::Tensor& gradient) {
+      const Matrix dy = View(gradient);
+      const float* w = weight.data_ptr<float>();
+      return MapRows(x, width, [&](auto& k, int64_t row, const float* in, float* out) {
+        k.norm_gradient(in, w, epsilon, dy.Row(row), width, out);
+      });
+    });
+  }
+
+  at::Tensor Rotate(const at::Tensor& qkv, const Heads& heads,
+                    const Rotation& rotation) const override {
+    return Differentiable(qkv, Turn(qkv, heads, rotation, {}), [=](const at::Tensor& gradient) {
+      return Turn(qkv, heads, rotation, gradient);
+    });
+  }
+
+  at::Tensor Attend(const at::Tensor& qkv, const Heads& heads) const override {
+    return TiledAttention(qkv, heads);
+  }
+
+  at::Tensor SwiGlu(const at::Tensor& x) const override {
+    const int64_t half = x.size(1) / 2;
+    const at::Tensor y = MapRows(
+        x, half, [&](auto& k, int64_t, const float* in, float* out) { k.swiglu(in, half, out); });
+    return Differentiable(x, y, [=](const at::Tensor& gradient) {
+      const Matrix dy = View(gradient);
+      return MapRows(x, 2 * half, [&](auto& k, int64_t row, const float* in, float* out) {
+        k.swiglu_gradient(in, dy.Row(row), half, out);
+      });
+    });
+  }
+};
+
+}  // namespace
+
+const Ops& CpuOps() {
+  static const Cpu kOps;
+  return kOps;
+}
+
+}  // namespace quarry

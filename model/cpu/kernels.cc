@@ -1,0 +1,165 @@
+#include "model/cpu/kernels.h"
+
+#include <cmath>
+
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "model/cpu/kernels.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+#include <hwy/contrib/math/math-inl.h>
+#include "model/cpu/lanes-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace quarry::HWY_NAMESPACE {
+namespace {
+
+constexpr float kLowest = -1e30F;
+
+// Small results become zero early: their products would be subnormal, and those are very slow.
+HWY_INLINE Vec Exp(Vec x) {
+  const Vec limit = Splat(50);
+  const Vec value = hn::Exp(Floats(), hn::Clamp(x, hn::Neg(limit), limit));
+  return hn::IfThenZeroElse(hn::Lt(x, hn::Neg(limit)), value);
+}
+
+HWY_INLINE Vec Sigmoid(Vec x) { return hn::Div(Splat(1), hn::Add(Splat(1), Exp(hn::Neg(x)))); }
+
+float Dot(const float* a, const float* b, int64_t size) {
+  Vec sum = Splat(0);
+  Walk(size, [&](auto at) HWY_ATTR { sum = hn::MulAdd(at.Load(a), at.Load(b), sum); });
+  return Sum(sum);
+}
+
+float InverseRms(const float* x, float epsilon, int64_t size) {
+  return 1 / std::sqrt(Dot(x, x, size) / static_cast<float>(size) + epsilon);
+}
+
+void Norm(const float* x, const float* weight, float epsilon, int64_t size, float* y) {
+  const Vec r = Splat(InverseRms(x, epsilon, size));
+  Walk(size,
+       [&](auto at) HWY_ATTR { at.Store(hn::Mul(hn::Mul(at.Load(x), r), at.Load(weight)), y); });
+}
+
+void NormGradient(const float* x, const float* weight, float epsilon, const float* dy, int64_t size,
+                  float* dx) {
+  const float r = InverseRms(x, epsilon, size);
+  Vec sum = Splat(0);
+  Walk(size, [&](auto at) HWY_ATTR {
+    sum = hn::MulAdd(hn::Mul(at.Load(dy), at.Load(weight)), at.Load(x), sum);
+  });
+  const Vec along = Splat(Sum(sum) * r * r / static_cast<float>(size));
+  Walk(size, [&](auto at) HWY_ATTR {
+    const Vec scaled = hn::Mul(at.Load(dy), at.Load(weight));
+    at.Store(hn::Mul(hn::NegMulAdd(at.Load(x), along, scaled), Splat(r)), dx);
+  });
+}
+
+void Rotate(const float* x, const float* cos, const float* sin, float direction, int64_t pairs,
+            float* y) {
+  Walk(pairs, [&](auto at) HWY_ATTR {
+    const Vec a = at.Load(x);
+    const Vec b = at.Load(x + pairs);
+    const Vec c = at.Load(cos);
+    const Vec s = hn::Mul(at.Load(sin), Splat(direction));
+    at.Store(hn::NegMulAdd(b, s, hn::Mul(a, c)), y);
+    at.Store(hn::MulAdd(a, s, hn::Mul(b, c)), y + pairs);
+  });
+}
+
+void SwiGlu(const float* x, int64_t size, float* y) {
+  Walk(size, [&](auto at) HWY_ATTR {
+    const Vec gate = at.Load(x);
+    at.Store(hn::Mul(hn::Mul(gate, Sigmoid(gate)), at.Load(x + size)), y);
+  });
+}
+
+void SwiGluGradient(const float* x, const float* dy, int64_t size, float* dx) {
+  Walk(size, [&](auto at) HWY_ATTR {
+    const Vec gate = at.Load(x);
+    const Vec up = at.Load(x + size);
+    const Vec sigmoid = Sigmoid(gate);
+    const Vec silu = hn::Mul(gate, sigmoid);
+    const Vec slope = hn::MulAdd(silu, hn::Sub(Splat(1), sigmoid), sigmoid);
+    const Vec gradient = at.Load(dy);
+    at.Store(hn::Mul(hn::Mul(gradient, up), slope), dx);
+    at.Store(hn::Mul(gradient, silu), dx + size);
+  });
+}
+
+float RowLargest(const float* x, int64_t size) {
+  Vec top = Splat(kLowest);
+  Walk(size, [&](auto at) HWY_ATTR { top = hn::Max(top, at.Load(x, kLowest)); });
+  return Largest(top);
+}
+
+float Softmax(float* scores, float scale, int64_t size) {
+  const float shift = scale * RowLargest(scores, size);
+  Vec sum = Splat(0);
+  Walk(size, [&](auto at) HWY_ATTR {
+    const Vec e = Exp(hn::MulSub(at.Load(scores, kLowest), Splat(scale), Splat(shift)));
+    sum = hn::Add(sum, e);
+    at.Store(e, scores);
+  });
+  const float total = Sum(sum);
+  const Vec inverse = Splat(1 / total);
+  Walk(size, [&](auto at) HWY_ATTR { at.Store(hn::Mul(at.Load(scores), inverse), scores); });
+  return shift + std::log(total);
+}
+
+void SoftmaxGradient(float* scores, float* gradient, float scale, float log_sum, float expected,
+                     int64_t size) {
+  Walk(size, [&](auto at) HWY_ATTR {
+    const Vec p = Exp(hn::MulSub(at.Load(scores), Splat(scale), Splat(log_sum)));
+    at.Store(p, scores);
+    at.Store(hn::Mul(hn::Mul(p, Splat(scale)), hn::Sub(at.Load(gradient), Splat(expected))),
+             gradient);
+  });
+}
+
+float Subtract(const float* a, const float* b, int64_t size, float* difference) {
+  Vec sum = Splat(0);
+  Walk(size, [&](auto at) HWY_ATTR {
+    const Vec d = hn::Sub(at.Load(a), at.Load(b));
+    sum = hn::MulAdd(d, d, sum);
+    at.Store(d, difference);
+  });
+  return Sum(sum);
+}
+
+void ExpSums(const float* x, const float* other, float shift, int64_t size, float* sum,
+             float* weighted) {
+  Vec plain = Splat(0);
+  Vec with_gap = Splat(0);
+  Walk(size, [&](auto at) HWY_ATTR {
+    const Vec value = at.Load(x, kLowest);
+    const Vec e = Exp(hn::Sub(value, Splat(shift)));
+    plain = hn::Add(plain, e);
+    with_gap = hn::MulAdd(e, hn::Sub(value, at.Load(other)), with_gap);
+  });
+  *sum = Sum(plain);
+  *weighted = Sum(with_gap);
+}
+
+}  // namespace
+
+const RowKernels* RowKernelTable() {
+  static constexpr RowKernels kTable = {Norm,           NormGradient, Rotate,          SwiGlu,
+                                        SwiGluGradient, Softmax,      SoftmaxGradient, Dot,
+                                        Subtract,       RowLargest,   ExpSums};
+  return &kTable;
+}
+
+}  // namespace quarry::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace quarry {
+
+HWY_EXPORT(RowKernelTable);
+
+const RowKernels& GetRowKernels() { return *HWY_DYNAMIC_DISPATCH(RowKernelTable)(); }
+
+}  // namespace quarry
+#endif

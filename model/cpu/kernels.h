@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+
+namespace quarry {
+
+// SIMD kernels over one row of floats. An output may be the same array as an input.
+struct RowKernels {
+  // y = x / sqrt(mean(x²) + epsilon) * weight, and the gradient of x.
+  void (*norm)(const float* x, const float* weight, float epsilon, int64_t size, float* y);
+  void (*norm_gradient)(const float* x, const float* weight, float epsilon, const float* dy,
+                        int64_t size, float* dx);
+
+  // Turns the pairs (x[j], x[j + pairs]); a `direction` of -1 gives the gradient.
+  void (*rotate)(const float* x, const float* cos, const float* sin, float direction, int64_t pairs,
+                 float* y);
+
+  // y = silu(gate) * up, where a row of x is `size` gates and then `size` ups.
+  void (*swiglu)(const float* x, int64_t size, float* y);
+  void (*swiglu_gradient)(const float* x, const float* dy, int64_t size, float* dx);
+
+  // Replaces scores by softmax(scale * scores). Returns the log of the denominator.
+  float (*softmax)(float* scores, float scale, int64_t size);
+  // Replaces scores by their probabilities, and the gradient of those by that of the scores.
+  // `expected` is the sum of probability times gradient.
+  void (*softmax_gradient)(float* scores, float* gradient, float scale, float log_sum,
+                           float expected, int64_t size);
+
+  float (*dot)(const float* a, const float* b, int64_t size);
+  // difference = a - b. Returns the sum of its squares.
+  float (*subtract)(const float* a, const float* b, int64_t size, float* difference);
+  float (*largest)(const float* x, int64_t size);
+  // The sum of exp(x - shift), and of exp(x - shift) * (x - other).
+  void (*exp_sums)(const float* x, const float* other, float shift, int64_t size, float* sum,
+                   float* weighted);
+};
+
+// For the widest instruction set that this CPU has.
+const RowKernels& GetRowKernels();
+
+}  // namespace quarry

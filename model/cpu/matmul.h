@@ -1,0 +1,71 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <functional>
+
+namespace quarry {
+
+// bf16 where this CPU multiplies it natively, and otherwise fp32.
+at::ScalarType FastProductType();
+
+// A view of a row-major matrix, or of its transpose.
+template <typename T>
+struct MatrixView {
+  T* data;
+  int64_t rows;
+  int64_t columns;
+  int64_t stride;
+  bool transposed = false;
+
+  MatrixView Transposed() const { return {data, columns, rows, stride, !transposed}; }
+
+  MatrixView Rows(int64_t first, int64_t count) const {
+    return {data + first * (transposed ? 1 : stride), count, columns, stride, transposed};
+  }
+  MatrixView Columns(int64_t first, int64_t count) const {
+    return Transposed().Rows(first, count).Transposed();
+  }
+
+  // Of a view that is not transposed.
+  T* Row(int64_t row) const { return data + row * stride; }
+  char flag() const { return transposed ? 'T' : 'N'; }
+};
+
+using Matrix = MatrixView<float>;
+
+// `tensor` has two dimensions, one of them with stride 1.
+template <typename T = float>
+MatrixView<T> View(const at::Tensor& tensor) {
+  const int64_t rows = tensor.size(0);
+  const int64_t columns = tensor.size(1);
+  const bool transposed = tensor.stride(1) != 1 && columns > 1;
+  TORCH_CHECK(!transposed || tensor.stride(0) == 1 || rows == 1);
+  return {tensor.data_ptr<T>(), rows, columns,
+          std::max(tensor.stride(transposed ? 1 : 0), transposed ? rows : columns), transposed};
+}
+
+// c = a * b, or c += a * b, in one task of a ParallelFor.
+void MultiplyInTask(const Matrix& a, const Matrix& b, const Matrix& c, bool add = false);
+
+struct Tile {
+  int64_t row;
+  int64_t rows;
+  int64_t column;
+  int64_t columns;
+
+  template <typename T>
+  MatrixView<T> Of(const MatrixView<T>& matrix) const {
+    return matrix.Rows(row, rows).Columns(column, columns);
+  }
+};
+
+// Cuts a product's result into tiles by its shape alone, and runs them in parallel.
+void ForEachTile(int64_t rows, int64_t columns, const std::function<void(const Tile&)>& task);
+
+// a * b on all threads. a and the result are fp32; a b in bf16 makes it a bf16 product.
+at::Tensor Multiply(const at::Tensor& a, const at::Tensor& b);
+void MultiplyInto(const at::Tensor& a, const at::Tensor& b, const at::Tensor& c, bool add);
+
+}  // namespace quarry

@@ -1,0 +1,164 @@
+#include "quant/cpu/kernels.h"
+
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "quant/cpu/kernels.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+#include "model/cpu/lanes-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace quarry::HWY_NAMESPACE {
+namespace {
+
+struct Rounded {
+  Vec quotient;
+  Vec unclamped;
+  Vec level;
+};
+
+// One group of a row, on its present grid.
+struct Group {
+  HWY_INLINE Group(const RoundingRow& row, int64_t index)
+      : size(row.grid.group_size),
+        start(index * size),
+        weights(row.weights + start),
+        offsets(row.offsets + start),
+        fitted(FitGroup(row.ranges[index], row.grid)) {}
+
+  // A true division: multiplying by the reciprocal would flip ties.
+  template <typename At>
+  HWY_INLINE Rounded Round(At at) const {
+    const Vec quotient = hn::Div(at.Load(weights), Splat(fitted.scale));
+    const Vec unclamped = hn::Round(hn::Add(quotient, at.Load(offsets)));
+    return {quotient, unclamped, hn::Clamp(unclamped, Splat(fitted.lowest), Splat(fitted.highest))};
+  }
+
+  HWY_INLINE void Dequantize(float* row) const {
+    Walk(size, [&](auto at) HWY_ATTR {
+      at.Store(hn::Mul(Round(at).level, Splat(fitted.scale)), row + start);
+    });
+  }
+
+  int64_t size;
+  int64_t start;
+  const float* weights;
+  float* offsets;
+  GroupGrid fitted;
+};
+
+int64_t Groups(const RoundingRow& row) { return row.size / row.grid.group_size; }
+
+void Measure(const RoundingRow& row) {
+  for (int64_t g = 0; g < Groups(row); ++g) {
+    Vec below = Splat(0);
+    Vec above = Splat(0);
+    Walk(row.grid.group_size, [&](auto at) HWY_ATTR {
+      const Vec weight = at.Load(row.weights + g * row.grid.group_size);
+      below = hn::Max(below, hn::Neg(weight));
+      above = hn::Max(above, weight);
+    });
+    row.ranges[g] = {-Largest(below), Largest(above), 1, 1};
+  }
+}
+
+void Encode(const RoundingRow& row, uint8_t* codes, float* scales, uint8_t* zeros) {
+  for (int64_t g = 0; g < Groups(row); ++g) {
+    const Group group(row, g);
+    scales[g] = group.fitted.scale;
+    zeros[g] = static_cast<uint8_t>(-group.fitted.lowest);
+    Walk(group.size, [&](auto at) HWY_ATTR {
+      at.Store(hn::Sub(group.Round(at).level, Splat(group.fitted.lowest)), codes + group.start);
+    });
+  }
+}
+
+void Dequantize(const RoundingRow& row, float* dequantized) {
+  for (int64_t g = 0; g < Groups(row); ++g) Group(row, g).Dequantize(dequantized);
+}
+
+void SignStep(const RoundingRow& row, const float* gradient, float rate, float* dequantized) {
+  for (int64_t g = 0; g < Groups(row); ++g) {
+    const Group group(row, g);
+    const Vec stride = Splat(group.fitted.scale < 0 ? -rate : rate);
+    Vec by_scale = Splat(0);
+    Vec clamped = Splat(0);
+    Walk(group.size, [&](auto at) HWY_ATTR {
+      const auto [quotient, unclamped, level] = group.Round(at);
+      const Vec slope = at.Load(gradient + group.start);
+      const auto inside = hn::Eq(unclamped, level);
+      by_scale = hn::MulAdd(slope, hn::Sub(level, hn::IfThenElseZero(inside, quotient)), by_scale);
+      clamped = hn::Add(clamped, hn::IfThenZeroElse(inside, slope));
+      const auto moves = hn::And(inside, hn::Ne(slope, Splat(0)));
+      const Vec step = hn::IfThenElseZero(moves, hn::IfNegativeThenNegOrUndefIfZero(slope, stride));
+      at.Store(hn::Sub(at.Load(group.offsets), step), group.offsets);
+    });
+    GroupRange& range = row.ranges[g];
+    const ShareGradient shares =
+        DifferentiateShares(range, row.grid, group.fitted, Sum(by_scale), Sum(clamped));
+    range.low_share = StepShare(range.low_share, shares.low, rate);
+    range.high_share = StepShare(range.high_share, shares.high, rate);
+    Group(row, g).Dequantize(dequantized);
+  }
+}
+
+void AddMagnitudes(const float* x, int64_t size, float* sums) {
+  Walk(size,
+       [&](auto at) HWY_ATTR { at.Store(hn::Add(at.Load(sums), hn::Abs(at.Load(x))), sums); });
+}
+
+void RaisePeaks(const float* x, float factor, int64_t size, float* peaks) {
+  Walk(size, [&](auto at) HWY_ATTR {
+    at.Store(hn::Max(at.Load(peaks), hn::Mul(hn::Abs(at.Load(x)), Splat(factor))), peaks);
+  });
+}
+
+float ToUnsigned(const float* x, const float* factors, int64_t size, uint8_t* bytes) {
+  Vec peak = Splat(1e-30F);
+  Walk(size, [&](auto at) HWY_ATTR {
+    peak = hn::Max(peak, hn::Abs(hn::Mul(at.Load(x), at.Load(factors))));
+  });
+  const float step = Largest(peak) / 127;
+  const Vec inverse = Splat(1 / step);
+  Walk(size, [&](auto at) HWY_ATTR {
+    at.Store(hn::MulAdd(hn::Mul(at.Load(x), at.Load(factors)), inverse, Splat(128)), bytes);
+  });
+  return step;
+}
+
+void ToSigned(const float* x, float factor, const float* factors, int64_t size, int8_t* bytes) {
+  Walk(size, [&](auto at) HWY_ATTR {
+    at.Store(hn::Mul(hn::Mul(at.Load(x), Splat(factor)), at.Load(factors)), bytes);
+  });
+}
+
+void FromSums(const int32_t* sums, float factor, const float* factors, int64_t size, bool add,
+              float* y) {
+  Walk(size, [&](auto at) HWY_ATTR {
+    const Vec value = hn::Mul(at.Convert(sums), Splat(factor));
+    at.Store(hn::MulAdd(value, at.Load(factors), add ? at.Load(y) : Splat(0)), y);
+  });
+}
+
+}  // namespace
+
+const QuantKernels* QuantKernelTable() {
+  static constexpr QuantKernels kTable = {Measure,    Encode,        Dequantize,
+                                          SignStep,   AddMagnitudes, RaisePeaks,
+                                          ToUnsigned, ToSigned,      FromSums};
+  return &kTable;
+}
+
+}  // namespace quarry::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace quarry {
+
+HWY_EXPORT(QuantKernelTable);
+
+const QuantKernels& GetQuantKernels() { return *HWY_DYNAMIC_DISPATCH(QuantKernelTable)(); }
+
+}  // namespace quarry
+#endif

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "model/architecture.h"
+#include "quant/quantized_layer.h"
+
+namespace quarry {
+
+// A QuantizedLayer, or a whole LayerSet, as tensors.
+struct QuantizedMatrix {
+  // uint8 [outputs, inputs].
+  at::Tensor codes;
+  // [outputs, groups]: fp32 that fp16 holds exactly, and uint8.
+  at::Tensor scales;
+  at::Tensor zeros;
+
+  // In fp32, which is exact.
+  at::Tensor Dequantize() const;
+};
+
+QuantizedMatrix ToMatrix(const QuantizedLayer& layer);
+
+// Cuts a set's matrix into its layers.
+QuantizedLayers ToLayers(const QuantizedMatrix& matrix, const LayerSet& set);
+
+}  // namespace quarry

@@ -1,0 +1,55 @@
+#include "quant/rounding.h"
+
+#include "model/cpu/matmul.h"
+#include "model/cpu/parallel.h"
+#include "quant/cpu/kernels.h"
+
+namespace quarry {
+
+template <typename Visit>
+void Rounding::ForEachRow(const Visit& visit) const {
+  const QuantKernels& kernels = GetQuantKernels();
+  const Matrix weights = View(weight_);
+  const Matrix offsets = View(offsets_);
+  auto* ranges = static_cast<GroupRange*>(ranges_.data_ptr());
+  const int64_t groups = ranges_.size(1);
+  ParallelRows(weights.rows, weights.columns, [&](int64_t i) {
+    visit(kernels, i,
+          RoundingRow{grid_, weights.columns, weights.Row(i), offsets.Row(i), ranges + i * groups});
+  });
+}
+
+Rounding::Rounding(at::Tensor weight, const Grid& grid)
+    : grid_(grid),
+      weight_(std::move(weight)),
+      offsets_(weight_.new_zeros(weight_.sizes())),
+      ranges_(weight_.new_empty({weight_.size(0), weight_.size(1) / grid.group_size, 4})) {
+  ForEachRow([](auto& kernels, int64_t, const RoundingRow& row) { kernels.measure(row); });
+}
+
+QuantizedMatrix Rounding::Encode() const {
+  const at::IntArrayRef groups = ranges_.sizes().slice(0, 2);
+  QuantizedMatrix matrix{weight_.new_empty(weight_.sizes(), at::kByte), weight_.new_empty(groups),
+                         weight_.new_empty(groups, at::kByte)};
+  ForEachRow(
+      [codes = View<uint8_t>(matrix.codes), scales = View(matrix.scales),
+       zeros = View<uint8_t>(matrix.zeros)](auto& kernels, int64_t i, const RoundingRow& row) {
+        kernels.encode(row, codes.Row(i), scales.Row(i), zeros.Row(i));
+      });
+  return matrix;
+}
+
+void Rounding::Dequantize(const at::Tensor& dequantized) const {
+  ForEachRow([out = View(dequantized)](auto& kernels, int64_t i, const RoundingRow& row) {
+    kernels.dequantize(row, out.Row(i));
+  });
+}
+
+void Rounding::Step(const at::Tensor& gradient, float rate, const at::Tensor& dequantized) {
+  ForEachRow([rate, slopes = View(gradient), out = View(dequantized)](auto& kernels, int64_t i,
+                                                                      const RoundingRow& row) {
+    kernels.sign_step(row, slopes.Row(i), rate, out.Row(i));
+  });
+}
+
+}  // namespace quarry

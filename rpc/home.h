@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/file.h"
+
+namespace quarry {
+
+inline constexpr const char* kDefaultAddress = "127.0.0.1:7463";
+
+// The state folder: QUARRY_HOME, or ~/.local/state/quarry. Through it, processes of one user find
+// their coordinator and its token without any set-up.
+class Home {
+ public:
+  Home();
+
+  const fs::path& root() const { return root_; }
+  fs::path ledger() const { return root_ / "ledger"; }
+  fs::path store() const { return root_ / "store"; }
+
+  // Makes this process the home's one coordinator, until the file is closed. Nothing if another is.
+  std::optional<File> TryLock() const;
+
+  // QUARRY_TOKEN, or else the home's private token file. MakeToken creates that if need be, and is
+  // for the holder of the lock.
+  std::optional<std::string> Token() const;
+  std::string MakeToken() const;
+
+  void Announce(const std::string& address) const;
+  // Where the home's coordinator listens; nothing if none is running.
+  std::optional<std::string> AnnouncedAddress() const;
+
+ private:
+  fs::path root_;
+};
+
+}  // namespace quarry

@@ -1,0 +1,99 @@
+#include <optional>
+
+#include "base/error.h"
+#include "hub/digest_memo.h"
+#include "model/safetensors.h"
+#include "model/tokenizer/tokenizer.h"
+#include "proto/tasks.pb.h"
+#include "stages/calibrate/documents.h"
+#include "stages/stages.h"
+
+namespace quarry {
+namespace {
+
+// Packs a stream of tokens into windows: short documents share one, and long ones fill several.
+class Windows {
+ public:
+  explicit Windows(const proto::CalibrateTask& task)
+      : task_(task),
+        skipped_(size_t{task.skip()} * task.skip_tokens()),
+        needed_(skipped_ + size_t{task.samples()} * task.tokens()) {}
+
+  bool AddText(std::string_view text, bool whole) {
+    const std::vector<int32_t> ids = tokenizer().Encode(text);
+    // The last tokens of a cut text could differ from those of the whole.
+    constexpr size_t kMargin = 256;
+    if (!whole && tokens_.size() + ids.size() < needed_ + kMargin) return true;
+    for (const int32_t id : ids) {
+      // Each window begins as the model expects a text to.
+      if (AtStart()) {
+        for (const int32_t first : tokenizer().prefix()) Add(first, "tokenizer.json");
+      }
+      Add(id, "tokenizer.json");
+    }
+    return tokens_.size() < needed_;
+  }
+
+  bool AddIds(const std::vector<int64_t>& ids, const std::string& place) {
+    for (const int64_t id : ids) Add(id, place);
+    return tokens_.size() < needed_;
+  }
+
+  std::span<const int32_t> Finish() const {
+    if (tokens_.size() >= needed_) return std::span(tokens_).subspan(skipped_, needed_ - skipped_);
+    const std::string& section = task_.section();
+    throw InputError(
+        "too little {} text: {} has {} tokens, but {} samples of {}{} need {}; give more text, or "
+        "lower {}.samples or {}.tokens{}",
+        section, task_.data().name(), tokens_.size(), task_.samples(), task_.tokens(),
+        skipped_ > 0 ? std::format(" after the {} of calibration", skipped_) : "", needed_, section,
+        section, section == "eval" ? ", or set eval.data or 'eval: false'" : "");
+  }
+
+ private:
+  bool AtStart() const {
+    const size_t size = tokens_.size();
+    return size < skipped_ ? size % task_.skip_tokens() == 0
+                           : (size - skipped_) % task_.tokens() == 0;
+  }
+
+  void Add(int64_t id, std::string_view origin) {
+    if (id < 0 || id >= task_.vocabulary()) {
+      throw InputError(
+          "{} gives token {}, but the model has only {}; use the model's own tokenizer", origin, id,
+          task_.vocabulary());
+    }
+    tokens_.push_back(static_cast<int32_t>(id));
+  }
+
+  const Tokenizer& tokenizer() {
+    if (tokenizer_) return *tokenizer_;
+    if (!task_.has_tokenizer()) {
+      throw InputError(
+          "the model has no tokenizer.json; add it, or give {}.data as JSONL of input_ids",
+          task_.section());
+    }
+    return tokenizer_.emplace(ReadFile(CheckedPath(task_.tokenizer())));
+  }
+
+  const proto::CalibrateTask& task_;
+  size_t skipped_;
+  size_t needed_;
+  std::optional<Tokenizer> tokenizer_;
+  std::vector<int32_t> tokens_;
+};
+
+}  // namespace
+
+void RunCalibrate(JobContext& job) {
+  const auto task = job.Settings<proto::CalibrateTask>();
+  Windows windows(task);
+  ReadDocuments(
+      CheckedPath(task.data()), task.data().name(),
+      {std::bind_front(&Windows::AddText, &windows), std::bind_front(&Windows::AddIds, &windows)});
+  const TensorBytes tokens{{"I32", {task.samples(), task.tokens()}},
+                           std::as_bytes(windows.Finish())};
+  WriteSafetensors(job.Output(kTokensFile), {{"tokens", tokens}});
+}
+
+}  // namespace quarry

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+
+#include "model/block.h"
+#include "proto/tasks.pb.h"
+#include "stages/formats/format.h"
+
+namespace quarry {
+
+// The model that a job computes with: the source, or an output that is read back from its files.
+// The layers of the job's input "quantized", if it has one, stand in for the source's.
+class JobWeights {
+ public:
+  JobWeights(const proto::Weights& weights, const JobContext& job);
+
+  const Architecture& architecture() const { return architecture_; }
+
+  // For tensors that stay in float, and may be too large to load whole.
+  const StoredTensor& Stored(const std::string& name) const { return tensors_.at(name); }
+
+  // Valid while this object lives.
+  TensorLoader loader() const;
+
+ private:
+  at::Tensor Load(const std::string& name) const;
+
+  Architecture architecture_;
+  std::unique_ptr<PackedModel> packed_;
+  TensorIndex tensors_;
+  QuantizedLayers quantized_;
+};
+
+}  // namespace quarry

@@ -1,0 +1,54 @@
+// quarry-stage THREADS SAVE_SECONDS: a worker's child, with the worker on standard input.
+
+#include <unistd.h>
+
+#include <array>
+#include <format>
+#include <iostream>
+
+#include "model/cpu/parallel.h"
+#include "stages/description.h"
+#include "stages/stages.h"
+#include "worker/stage_host.h"
+
+namespace quarry {
+namespace {
+
+Stage FindStage(std::string_view name, uint32_t version) {
+  constexpr auto kStages = std::to_array<std::pair<StageDescription, Stage>>({
+      {kFetchStage, RunFetch},
+      {kCheckStage, RunCheck},
+      {kCalibrateStage, RunCalibrate},
+      {kSampleStage, RunSample},
+      {kCacheInputsStage, RunCacheInputs},
+      {kTuneStage, RunTune},
+      {kPackStage, RunPack},
+      {kAssembleStage, RunAssemble},
+      {kEvalStage, RunEval},
+      {kScoreStage, RunScore},
+  });
+  for (const auto& [description, stage] : kStages) {
+    if (description.name == name && description.version == version) return stage;
+  }
+  throw std::runtime_error(
+      std::format("this worker lacks version {} of the stage '{}'; use the coordinator's build",
+                  version, name));
+}
+
+}  // namespace
+}  // namespace quarry
+
+int main(int argc, char** argv) {
+  if (argc != 3) {
+    std::cerr << "quarry-stage is started by `quarry worker`\n";
+    return 2;
+  }
+  try {
+    quarry::SetUpCpu(std::stoi(argv[1]));
+    quarry::HostStages(quarry::Channel(STDIN_FILENO), quarry::FindStage, std::stod(argv[2]));
+    return 0;
+  } catch (const std::exception& error) {
+    std::cerr << "quarry-stage: " << error.what() << '\n';
+    return 1;
+  }
+}

@@ -1,0 +1,29 @@
+#include <format>
+
+#include "stages/formats/format.h"
+#include "stages/stages.h"
+
+namespace quarry {
+namespace {
+
+template <typename Task>
+const Format& FormatOf(const Task& task) {
+  const Format& format = FindFormat(task.format());
+  if (format.version() == task.format_version()) return format;
+  throw std::runtime_error(std::format(
+      "this worker has another version of {}; use the coordinator's build", task.format()));
+}
+
+}  // namespace
+
+void RunPack(JobContext& job) {
+  const auto task = job.Settings<proto::PackTask>();
+  FormatOf(task).Pack(task, ReadQuantizedLayers(job.Input("quantized", kQuantizedFile)), job);
+}
+
+void RunAssemble(JobContext& job) {
+  const auto task = job.Settings<proto::AssembleTask>();
+  FormatOf(task).Assemble(task, job);
+}
+
+}  // namespace quarry

@@ -1,0 +1,141 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "model/cpu/kernels.h"
+#include "model/cpu/matmul.h"
+#include "model/cpu/parallel.h"
+#include "model/tensor_io.h"
+#include "stages/job_weights.h"
+#include "stages/stages.h"
+
+namespace quarry {
+namespace {
+
+// Rows of the head at a time, so that no whole row of logits is ever held.
+constexpr int64_t kVocabularyRange = 2304;
+
+// What is needed of one token's logits, gathered a range of the vocabulary at a time.
+class Prediction {
+ public:
+  // `logits` and `other`, the other model's, cover the tokens from `first`.
+  void Add(std::span<const float> logits, const float* other, int64_t first, int64_t truth) {
+    const RowKernels& kernels = GetRowKernels();
+    if (const float top = kernels.largest(logits.data(), std::ssize(logits)); top > top_) {
+      const double shrink = std::exp(double{top_} - top);
+      sum_ *= shrink;
+      gap_ *= shrink;
+      top_ = top;
+      best_ = first + (std::ranges::find(logits, top) - logits.begin());
+    }
+    float sum = 0;
+    float gap = 0;
+    kernels.exp_sums(logits.data(), other, top_, std::ssize(logits), &sum, &gap);
+    sum_ += sum;
+    gap_ += gap;
+    if (truth >= first && truth < first + std::ssize(logits)) true_logit_ = logits[truth - first];
+  }
+
+  int64_t best() const { return best_; }
+  double Surprise() const { return LogSum() - true_logit_; }
+  // KL(this ‖ other).
+  double Divergence(const Prediction& other) const {
+    return gap_ / sum_ - LogSum() + other.LogSum();
+  }
+
+ private:
+  double LogSum() const { return top_ + std::log(sum_); }
+
+  float top_ = -std::numeric_limits<float>::infinity();
+  int64_t best_ = 0;
+  float true_logit_ = 0;
+  // Σ exp(logit - top), and the same weighted by the gap to the other model's logit.
+  double sum_ = 0;
+  double gap_ = 0;
+};
+
+class Head {
+ public:
+  Head(const proto::Weights& weights, const JobContext& job, const std::string& input)
+      : weights_(weights, job),
+        hidden_(OpenTensorFile(job.Input(input, kHiddenFile))),
+        norm_(weights_.loader()(weights_.architecture().final_norm).to(at::kFloat)) {}
+
+  int64_t vocabulary() const { return weights_.architecture().vocabulary; }
+
+  void Take(int64_t first_sample, int64_t count) {
+    rows_ = CpuOps().Norm(LoadRows(hidden_, first_sample, count).flatten(0, 1), norm_,
+                          weights_.architecture().norm_epsilon);
+  }
+
+  at::Tensor Logits(int64_t first_token) const {
+    const StoredTensor& head = weights_.Stored(weights_.architecture().head);
+    return CpuOps().Linear(rows_, LoadRows(head, first_token, kVocabularyRange).to(at::kFloat));
+  }
+
+ private:
+  JobWeights weights_;
+  StoredTensor hidden_;
+  at::Tensor norm_;
+  at::Tensor rows_;
+};
+
+struct Totals {
+  double tokens = 0;
+  double divergence = 0;
+  double agreements = 0;
+  // Perplexity leaves out each sample's last position, which has no next token.
+  double predicted = 0;
+  double source_surprise = 0;
+  double surprise = 0;
+};
+
+void ScoreSlice(const Head& source, const Head& output, const at::Tensor& tokens, Totals& totals) {
+  const int64_t rows = tokens.numel();
+  const int64_t length = tokens.size(1);
+  const int32_t* ids = tokens.const_data_ptr<int32_t>();
+  const auto next_token = [&](int64_t row) { return (row + 1) % length == 0 ? -1 : ids[row + 1]; };
+  std::vector<Prediction> expected(rows);
+  std::vector<Prediction> found(rows);
+  for (int64_t first = 0; first < source.vocabulary(); first += kVocabularyRange) {
+    const at::Tensor source_logits = source.Logits(first);
+    const at::Tensor logits = output.Logits(first);
+    ParallelRows(rows, logits.size(1), [&, a = View(source_logits), b = View(logits)](int64_t i) {
+      expected[i].Add(std::span(a.Row(i), a.columns), b.Row(i), first, next_token(i));
+      found[i].Add(std::span(b.Row(i), b.columns), a.Row(i), first, next_token(i));
+    });
+  }
+  for (int64_t i = 0; i < rows; ++i) {
+    ++totals.tokens;
+    totals.divergence += expected[i].Divergence(found[i]);
+    totals.agreements += expected[i].best() == found[i].best() ? 1 : 0;
+    if (next_token(i) < 0) continue;
+    ++totals.predicted;
+    totals.source_surprise += expected[i].Surprise();
+    totals.surprise += found[i].Surprise();
+  }
+}
+
+}  // namespace
+
+void RunScore(JobContext& job) {
+  const auto task = job.Settings<proto::ScoreTask>();
+  Head source(task.source(), job, "source_hidden");
+  Head output(task.output(), job, "hidden");
+  const StoredTensor tokens = OpenTensorFile(job.Input("tokens", kTokensFile));
+  const int64_t samples = tokens.type.shape[0];
+  const int64_t slice = SliceSamples(tokens.type.shape[1]);
+  Totals totals;
+  for (int64_t first = 0; first < samples; first += slice) {
+    job.ReportProgress(static_cast<double>(first) / samples, std::nullopt);
+    source.Take(first, slice);
+    output.Take(first, slice);
+    ScoreSlice(source, output, LoadRows(tokens, first, slice), totals);
+  }
+  job.SetMetric("perplexity", std::exp(totals.surprise / totals.predicted));
+  job.SetMetric("source_perplexity", std::exp(totals.source_surprise / totals.predicted));
+  job.SetMetric("kl", totals.divergence / totals.tokens);
+  job.SetMetric("top1", totals.agreements / totals.tokens);
+}
+
+}  // namespace quarry

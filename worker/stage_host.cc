@@ -1,0 +1,124 @@
+#include "worker/stage_host.h"
+
+#include <utf8_validity.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "proto/stage.pb.h"
+#include "store/blob_store.h"
+#include "store/scratch.h"
+#include "worker/save_timer.h"
+
+namespace quarry {
+namespace {
+
+constexpr double kReportSeconds = 0.1;
+
+// Messages may quote users' bytes, which a Protobuf string could not carry.
+std::string Sendable(std::string text) {
+  for (size_t valid = 0; (valid = utf8_range::SpanStructurallyValid(text)) < text.size();) {
+    text[valid] = '?';
+  }
+  return text;
+}
+
+class Attempt final : public JobContext {
+ public:
+  Attempt(const proto::Assignment& assignment, const Channel& channel, double save_seconds)
+      : assignment_(assignment),
+        channel_(channel),
+        store_(assignment.store()),
+        scratch_(store_.scratch_root()),
+        save_timer_(save_seconds, NowSeconds()) {
+    for (const auto& [input, result] : assignment.inputs()) {
+      Files& files = inputs_[input];
+      for (const auto& [name, blob] : result.files()) {
+        if (!store_.Has(blob)) throw std::runtime_error("an input is missing from the store");
+        files[name] = store_.Path(blob);
+      }
+    }
+  }
+
+  proto::JobResult Store() {
+    for (const auto& [name, path] : outputs_) (*result_.mutable_files())[name] = store_.Put(path);
+    return result_;
+  }
+
+  const std::string& settings() const override { return assignment_.job().settings(); }
+  const std::map<std::string, Files>& inputs() const override { return inputs_; }
+  fs::path scratch() const override { return scratch_.path(); }
+
+  fs::path Output(const std::string& name) override {
+    const fs::path path = scratch() / std::format("output-{}", outputs_.size());
+    return outputs_.try_emplace(name, path).first->second;
+  }
+
+  void SetMetric(const std::string& name, double value) override {
+    (*result_.mutable_metrics())[name] = value;
+  }
+
+  void ReportProgress(double fraction, std::optional<double> loss) override {
+    event_.mutable_progress()->set_fraction(fraction);
+    if (loss) event_.mutable_progress()->set_loss(*loss);
+    if (NowSeconds() > last_report_ + kReportSeconds) Flush();
+  }
+
+  void Log(std::string_view line) override {
+    event_.mutable_progress()->add_log(Sendable(std::string(line)));
+    Flush();
+  }
+
+  std::optional<fs::path> saved_state() const override {
+    if (!assignment_.has_saved_state()) return std::nullopt;
+    return store_.Path(assignment_.saved_state());
+  }
+
+  void SaveStateIfDue(const std::function<void(const fs::path&)>& write) override {
+    const double start = NowSeconds();
+    if (!save_timer_.Due(start)) return;
+    write(scratch() / "state");
+    *event_.mutable_progress()->mutable_saved_state() = store_.Put(scratch() / "state");
+    Flush();
+    save_timer_.Saved(start, NowSeconds());
+  }
+
+ private:
+  void Flush() {
+    if (!channel_.Send(event_)) throw std::runtime_error("the worker has gone");
+    event_.Clear();
+    last_report_ = NowSeconds();
+  }
+
+  const proto::Assignment& assignment_;
+  const Channel& channel_;
+  BlobStore store_;
+  Scratch scratch_;
+  SaveTimer save_timer_;
+  std::map<std::string, Files> inputs_;
+  Files outputs_;
+  proto::JobResult result_;
+  proto::StageEvent event_;
+  double last_report_ = 0;
+};
+
+}  // namespace
+
+void HostStages(const Channel& channel, StageFinder find, double save_seconds) {
+  for (proto::Assignment assignment; channel.Receive(assignment);) {
+    proto::StageEvent event;
+    try {
+      Attempt attempt(assignment, channel, save_seconds);
+      find(assignment.job().stage(), assignment.job().stage_version())(attempt);
+      *event.mutable_outcome()->mutable_result() = attempt.Store();
+    } catch (const InputError& error) {
+      event.mutable_outcome()->set_invalid_input(Sendable(error.what()));
+    } catch (const std::exception& error) {
+      // libtorch appends a stack trace.
+      const std::string message = error.what();
+      event.mutable_outcome()->set_failure(Sendable(message.substr(0, message.find('\n'))));
+    }
+    channel.Send(event);
+  }
+}
+
+}  // namespace quarry

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+
+#include "rpc/client.h"
+
+namespace quarry {
+
+struct WorkerOptions {
+  int threads = 1;
+  // The least time between a job's saves of its state.
+  double save_seconds = 60;
+};
+
+// The name under which the worker with this process id claims jobs.
+std::string WorkerName(pid_t process);
+
+// Claims jobs and runs each in a long-lived quarry-stage child, whose death costs one attempt.
+// Outlasts a coordinator's restart. Returns once interrupted, having handed back its job.
+void RunWorker(Client& client, const WorkerOptions& options);
+
+}  // namespace quarry
