@@ -3,5 +3,3 @@ find_package(OpenSSL REQUIRED)
 # Needs only the standard library, so that model/ and quant/ can use it anywhere.
 quarry_library(quarry_base SOURCES file.cc interrupt.cc text.cc)
 quarry_library(quarry_digest SOURCES digest.cc LINKS quarry_base OpenSSL::Crypto)
-
-quarry_test(base_test SOURCES base_test.cc LINKS quarry_digest)

@@ -1,0 +1,56 @@
+"""Scores written models through transformers, whichever tool made them. Tests use it too."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import snapshot_download
+from transformers import AutoModelForCausalLM
+
+ROOT = Path(__file__).resolve().parent.parent
+DATA = Path(os.environ.get("QUARRY_DATA", ROOT.parent / "shared" / "data"))
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@dataclass
+class Scores:
+    kl: float
+    perplexity: float
+    source_perplexity: float
+    top1: float
+
+
+def smollm2() -> Path:
+    return Path(snapshot_download(SMOLLM2, allow_patterns=["*.json", "model.safetensors"]))
+
+
+def wikitext(split: str) -> str:
+    """With LF line ends, as in the original release."""
+    return (DATA / "wikitext-2-raw" / f"wiki.{split}.raw").read_text(encoding="utf-8")
+
+
+def load(folder: Path) -> Any:
+    """Loads as a user would, then widens to fp32, so that scores show quantization alone."""
+    return AutoModelForCausalLM.from_pretrained(folder, dtype="auto", device_map="cpu").float()
+
+
+def score(source: Path, folders: Sequence[Path], windows: Sequence[Sequence[int]]) -> list[Scores]:
+    models = [load(source), *map(load, folders)]
+    sums = torch.zeros(len(models), 3, dtype=torch.float64)
+    with torch.inference_mode():
+        for window in windows:
+            ids = torch.tensor([window])
+            for index, model in enumerate(models):
+                logs = model(ids).logits[0].log_softmax(-1)
+                if index == 0:
+                    source_logs, weights, best = logs, logs.exp(), logs.argmax(-1)
+                kl = torch.linalg.vecdot(weights, source_logs - logs).mean()
+                surprise = -logs[:-1].gather(1, ids[0, 1:, None]).mean()
+                top1 = (logs.argmax(-1) == best).float().mean()
+                sums[index] += torch.stack([kl, surprise, top1])
+    means = (sums / len(windows)).tolist()
+    return [Scores(kl, math.exp(nll), math.exp(means[0][1]), top1) for kl, nll, top1 in means[1:]]

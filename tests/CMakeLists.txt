@@ -1,0 +1,11 @@
+quarry_test(system_test
+  SOURCES unit/base_test.cc unit/formats_test.cc unit/job_key_test.cc unit/ledger_test.cc
+          unit/scheduler_test.cc
+  LINKS quarry_coordinator)
+
+quarry_test(numeric_test SOURCES unit/ops_test.cc unit/quant_test.cc LINKS quarry_quant)
+
+# Lets the end-to-end tests hold the tokenizer and the blocks against their judges.
+add_executable(probe e2e/probe.cc)
+quarry_configure(probe PRIVATE "quarry_model;quarry_tokenizer")
+set_target_properties(probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

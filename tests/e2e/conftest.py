@@ -1,0 +1,42 @@
+import shutil
+
+import pytest
+from harness import Quarry
+from models import make_model
+
+from bench.judge import wikitext
+
+
+@pytest.fixture
+def quarry(tmp_path):
+    runner = Quarry(tmp_path)
+    yield runner
+    runner.stop_all()
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    return make_model(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture
+def own_model(tiny, tmp_path):
+    """A copy that the test may damage."""
+    return shutil.copytree(tiny, tmp_path / "model")
+
+
+@pytest.fixture(scope="session")
+def text(tmp_path_factory):
+    path = tmp_path_factory.mktemp("text") / "wiki.txt"
+    path.write_text(wikitext("valid")[:60_000])
+    return path
+
+
+@pytest.fixture
+def recipe(tiny, text):
+    return {
+        "model": tiny,
+        "quantize": {"method": "autoround", "iterations": 20},
+        "calibration": {"data": text, "samples": 16, "tokens": 64},
+        "eval": {"samples": 4},
+    }

@@ -1,0 +1,101 @@
+"""Runs the real programs, each test in a state folder of its own."""
+
+import contextlib
+import hashlib
+import json
+import os
+import subprocess
+import time
+
+import psutil
+import yaml
+
+from bench.judge import ROOT
+
+QUARRY = ROOT / "build/bin/quarry"
+PROBE = ROOT / "build/tests/probe"
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the wait ran out"
+        time.sleep(0.005)
+    return value
+
+
+def digests(folder):
+    files = sorted(path for path in folder.rglob("*") if path.is_file())
+    assert files
+    return {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def is_alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+class Quarry:
+    def __init__(self, folder):
+        self.folder = folder
+        self.home = folder / "home"
+        self.out = folder / "out"
+        self.recipe = folder / "recipe.yaml"
+        self.started = []
+        folder.mkdir(exist_ok=True)
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith("QUARRY_")}
+        self.env["QUARRY_HOME"] = str(self.home)
+
+    def write(self, recipe):
+        self.recipe.write_text(yaml.safe_dump(json.loads(json.dumps(recipe, default=str))))
+
+    def __call__(self, *words, status=0, timeout=300):
+        command = [QUARRY, *map(str, words)]
+        result = subprocess.run(
+            command, env=self.env, cwd=self.folder, capture_output=True, text=True, timeout=timeout
+        )
+        assert result.returncode == status, result.stderr
+        return result
+
+    def start(self, *words):
+        """In the background. Its output goes to the file `.log`."""
+        log = self.folder / f"process-{len(self.started)}.log"
+        with log.open("w") as output:
+            command = [QUARRY, *map(str, words)]
+            process = psutil.Popen(
+                command, env=self.env, cwd=self.folder, stdout=output, stderr=output
+            )
+        process.log = log
+        self.started.append(process)
+        return process
+
+    def run(self, *words, **options):
+        """Returns the report, with the labels of the executed jobs under "done"."""
+        result = self("run", self.recipe, "--out", self.out, *words, **options)
+        report = json.loads((self.out / "report.json").read_text())
+        return report | {"done": finished_jobs(result.stderr), "log": result.stderr}
+
+    def plan(self, *words):
+        return json.loads(self("plan", self.recipe, "--json", *words).stdout)
+
+    def refusal(self, *words, command="run"):
+        """The one message of a command that must end with status 2 before any tuning."""
+        stderr = self(command, self.recipe, *words, status=2).stderr
+        assert "tune block" not in stderr
+        (message,) = [line for line in stderr.splitlines() if line.startswith("quarry: ")]
+        return message
+
+    def stop_all(self):
+        for process in self.started:
+            if process.poll() is None:
+                process.kill()
+                process.wait()
+
+
+def finished_jobs(log):
+    return [line[21:].split(": ")[0] for line in log.splitlines() if ": done in " in line]

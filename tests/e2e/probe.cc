@@ -1,0 +1,60 @@
+// probe tokens TOKENIZER_JSON TEXTS_JSON   prints each text's ids, after the tokenizer's prefix
+// probe logits MODEL_FOLDER IDS OUT        reads and writes one-tensor safetensors files
+
+#include <algorithm>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "model/block.h"
+#include "model/checkpoint.h"
+#include "model/tensor_io.h"
+#include "model/tokenizer/tokenizer.h"
+
+namespace quarry {
+namespace {
+
+void PrintTokens(const fs::path& tokenizer_file, const fs::path& texts) {
+  const Tokenizer tokenizer(ReadFile(tokenizer_file));
+  nlohmann::json all;
+  for (const nlohmann::json& text : nlohmann::json::parse(ReadFile(texts))) {
+    std::vector<int32_t> ids = tokenizer.Encode(text.get<std::string>());
+    ids.insert(ids.begin(), tokenizer.prefix().begin(), tokenizer.prefix().end());
+    all.push_back(ids);
+  }
+  std::cout << all;
+}
+
+void WriteLogits(const fs::path& model, const fs::path& ids_file, const fs::path& out) {
+  const Checkpoint checkpoint = OpenCheckpoint(
+      {.names = {"config.json", "model.safetensors"},
+       .read_file = [&](const std::string& name) { return ReadFile(model / name); },
+       .read_header = [&](const std::string& name) { return ReadSafetensorsIndex(model / name); }});
+  const Architecture& a = checkpoint.config.architecture;
+  const TensorLoader load = [&](const std::string& name) {
+    return LoadTensor(checkpoint.tensors.at(name)).to(at::kFloat);
+  };
+  const at::Tensor ids = LoadTensor(OpenTensorFile(ids_file));
+  at::Tensor x = load(a.embedding).index_select(0, ids.flatten()).unflatten(0, ids.sizes());
+  for (int64_t i = 0; i < a.blocks; ++i) x = Block(a, i, load, CpuOps(), at::kFloat).Forward(x);
+  x = CpuOps().Norm(x.flatten(0, 1), load(a.final_norm), a.norm_epsilon);
+  SaveTensors(out, {{"logits", CpuOps().Linear(x, load(a.head)).unflatten(0, ids.sizes())}});
+}
+
+}  // namespace
+}  // namespace quarry
+
+int main(int argc, char** argv) {
+  try {
+    if (argc == 4 && std::string_view(argv[1]) == "tokens") {
+      quarry::PrintTokens(argv[2], argv[3]);
+    } else if (argc == 5 && std::string_view(argv[1]) == "logits") {
+      quarry::WriteLogits(argv[2], argv[3], argv[4]);
+    } else {
+      return 2;
+    }
+    return 0;
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    return 1;
+  }
+}

@@ -1,0 +1,98 @@
+"""Recipes and data in the forms that people give them."""
+
+import json
+
+import pyarrow
+import pyarrow.parquet
+from harness import digests
+from models import make_model, tokenizer
+
+from bench.judge import wikitext
+
+
+def weights(quarry, data, *settings):
+    quarry.run("--set", f"calibration.data={data}", "--set", "eval=false", *settings)
+    return digests(quarry.out / "auto_round")["model.safetensors"]
+
+
+def write_rows(path, key, values):
+    path.write_text("".join(json.dumps({key: value}) + "\n" for value in values))
+    return path
+
+
+def test_text_gives_the_same_model_however_it_is_saved(quarry, recipe, text, tmp_path):
+    quarry.write(recipe)
+    expected = weights(quarry, text)
+    windows = tmp_path / "wïn dows.txt"
+    windows.write_text(wikitext("valid"), encoding="utf-8-sig", newline="\r\n")
+    assert weights(quarry, windows) == expected
+
+    ids = tokenizer("qwen").encode(text.read_text()).ids
+    for size in (10, 64, 5000):
+        rows = [ids[i : i + size] for i in range(0, len(ids), size)]
+        assert weights(quarry, write_rows(tmp_path / "ids.jsonl", "input_ids", rows)) == expected
+
+
+def test_every_document_counts_in_jsonl_and_parquet(quarry, recipe, tmp_path):
+    quarry.write(recipe)
+    texts = ["A short one.", "", *wikitext("valid")[:20_000].split(" . ")]
+    expected = weights(quarry, write_rows(tmp_path / "a.jsonl", "text", texts))
+    table = pyarrow.table({"id": range(len(texts) + 1), "text": [None, *texts]})
+    pyarrow.parquet.write_table(table, tmp_path / "a.parquet", row_group_size=7)
+    assert weights(quarry, "a.parquet") == expected
+    changed = write_rows(tmp_path / "b.jsonl", "text", ["A short two.", *texts[1:]])
+    assert weights(quarry, changed) != expected
+
+
+def test_windows_begin_with_the_tokenizers_bos(quarry, recipe, own_model, text, tmp_path):
+    tokenizer("llama3").save(str(own_model / "tokenizer.json"))
+    quarry.write(recipe | {"model": own_model})
+    ids = tokenizer("llama3").encode(text.read_text(), add_special_tokens=False).ids
+    rows = [[1, *ids[i * 63 : (i + 1) * 63]] for i in range(16)]
+    by_hand = write_rows(tmp_path / "ids.jsonl", "input_ids", rows)
+    assert weights(quarry, text) == weights(quarry, by_hand)
+
+
+def test_self_sampled_text_is_the_models_own(quarry, recipe):
+    quarry.write(recipe | {"quantize": {"method": "rtn"}})
+    foreign = quarry.run()["outputs"][0]["eval"]["source_perplexity"]
+    own = quarry.run("--set", "eval={data: self, samples: 70}")["outputs"][0]["eval"]
+    assert own["source_perplexity"] < 0.6 * foreign
+
+
+def test_a_loosely_typed_recipe_gives_the_same_plan(quarry, recipe, text, tiny):
+    quarry.write(recipe | {"quantize": {"scheme": "W8A16", "skip": ["*.o_proj"]}, "eval": False})
+    expected = quarry.plan()
+    quarry.env["HOME"] = str(text.parent)
+    loose = f"""---
+# comment
+model: "{tiny}"
+
+quantize: {{scheme: w8a16, skip: "*.o_proj", method: AUTO, symmetric: Yes, overrides: }}
+calibration: {{data: ~/{text.name}, samples: "16", tokens: 64}}
+outputs: auto_round
+eval: off
+"""
+    quarry.recipe.write_text(loose, encoding="utf-8-sig", newline="\r\n")
+    assert quarry.plan() == expected
+
+
+def test_the_plan_shows_each_decision(quarry, tmp_path):
+    model = make_model(tmp_path / "model", hidden_size=192, num_attention_heads=6)
+    rules = {
+        "skip": ["*.down_proj", {"layers": "*.experts.*", "optional": True}],
+        "overrides": [{"layers": "*.0.self_attn.q_proj", "scheme": "W8A16"}],
+    }
+    plain = {"format": "auto_round", "name": "plain", "quantize": {"skip": [], "overrides": []}}
+    quarry.write({"model": "model", "quantize": rules, "outputs": ["auto_round", plain]})
+    plan = quarry.plan()
+    assert plan["model"] == str(model)
+    assert plan["calibration"] == {"data": "self", "samples": 128, "tokens": 256}
+    ruled, plain = ({x["name"]: x for x in output["layers"]} for output in plan["outputs"])
+    assert {(x["scheme"], x["group_size"]) for x in plain.values()} == {("W4A16", 64)}
+    assert ruled["model.layers.1.mlp.down_proj"]["scheme"] is None
+    assert ruled["model.layers.0.self_attn.v_proj"]["scheme"] == "W8A16"
+    assert ruled["model.layers.1.self_attn.v_proj"]["scheme"] == "W4A16"
+    assert "fused, override *.0.self_attn.q_proj" in quarry("plan", quarry.recipe).stdout
+    assert quarry.plan("--set", "outputs.1.quantize.method=rtn")["outputs"][1]["method"] == "rtn"
+    assert not quarry.home.exists()

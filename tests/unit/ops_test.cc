@@ -1,0 +1,137 @@
+#include <ATen/Parallel.h>
+#include <ATen/ops/cat.h>
+
+#include "model/cpu/kernels.h"
+#include "model/cpu/matmul.h"
+#include "tests/unit/numeric_testing.h"
+
+namespace quarry {
+namespace {
+
+using Operation = std::function<at::Tensor(const Ops&, const at::Tensor&)>;
+
+// The output, and the gradient of `x` for a fixed random gradient of the output.
+std::pair<at::Tensor, at::Tensor> Differentiate(const Operation& operation, const Ops& ops,
+                                                const at::Tensor& x) {
+  const at::Tensor leaf = x.clone().requires_grad_();
+  const at::Tensor y = operation(ops, leaf);
+  at::manual_seed(1);
+  y.backward(at::randn(y.sizes()));
+  return {y.detach(), leaf.grad()};
+}
+
+void ExpectLikePlain(const at::Tensor& x, const Operation& operation, double tolerance = 2e-5) {
+  const auto [expected, expected_gradient] = Differentiate(operation, PlainOps(), x);
+  const auto [found, gradient] = Differentiate(operation, CpuOps(), x);
+  EXPECT_LT(RelativeError(found, expected), tolerance);
+  EXPECT_LT(RelativeError(gradient, expected_gradient), tolerance);
+}
+
+const Architecture kOddShapes = {.width = 52,
+                                 .mlp_width = 70,
+                                 .heads = 6,
+                                 .kv_heads = 2,
+                                 .head_width = 22,
+                                 .qk_norm = true,
+                                 .qkv_bias = true,
+                                 .output_bias = true,
+                                 .mlp_bias = true};
+
+class Fused : public OnEachTarget {};
+QUARRY_ON_EACH_TARGET(Fused);
+
+TEST_P(Fused, NormAndSwiGlu) {
+  for (const int64_t width : {2, 30, 64, 102}) {
+    const at::Tensor weight = at::randn({width});
+    const at::Tensor x = at::randn({9, width});
+    ExpectLikePlain(
+        x, [&](const Ops& ops, const at::Tensor& in) { return ops.Norm(in, weight, 0.1F); });
+    ExpectLikePlain(x.mul(40), [](const Ops& ops, const at::Tensor& in) { return ops.SwiGlu(in); });
+  }
+}
+
+TEST_P(Fused, RotateWithAndWithoutHeadNorms) {
+  const Heads heads{.queries = 4, .keys = 2, .width = 38, .tokens = 5};
+  const at::Tensor angles = at::randn({5, 19});
+  for (const at::Tensor& norm : {at::Tensor(), at::randn({6, 38})}) {
+    ExpectLikePlain(at::randn({10, 8 * 38}), [&](const Ops& ops, const at::Tensor& x) {
+      return ops.Rotate(x, heads, {angles.cos(), angles.sin(), norm, 1e-6F});
+    });
+  }
+}
+
+TEST_P(Fused, AttendAcrossTileEdges) {
+  for (const Heads heads :
+       {Heads{1, 1, 8, 2}, Heads{6, 2, 20, 33}, Heads{2, 2, 16, 97}, Heads{16, 1, 4, 25}}) {
+    const at::Tensor qkv =
+        at::randn({2 * heads.tokens, (heads.queries + 2 * heads.keys) * heads.width});
+    ExpectLikePlain(qkv.mul(2),
+                    [&](const Ops& ops, const at::Tensor& x) { return ops.Attend(x, heads); });
+  }
+}
+
+TEST_P(Fused, WholeBlock) {
+  const RandomModel model(kOddShapes);
+  ExpectLikePlain(at::randn({2, 40, 52}), [&](const Ops& ops, const at::Tensor& x) {
+    return model.MakeBlock(ops).Forward(x);
+  });
+}
+
+TEST_P(Fused, Reductions) {
+  const at::Tensor a = at::randn({37}).sub(5);
+  const at::Tensor b = at::randn({37});
+  const at::Tensor difference = a.clone();
+  const RowKernels& kernels = GetRowKernels();
+  EXPECT_EQ(kernels.largest(a.data_ptr<float>(), 37), a.max().item<float>());
+  EXPECT_NEAR(
+      kernels.subtract(a.data_ptr<float>(), b.data_ptr<float>(), 37, difference.data_ptr<float>()),
+      a.sub(b).square().sum().item<float>(), 1e-3);
+  EXPECT_TRUE(difference.equal(a.sub(b)));
+  float sum = 0;
+  float weighted = 0;
+  kernels.exp_sums(a.data_ptr<float>(), b.data_ptr<float>(), -3, 37, &sum, &weighted);
+  EXPECT_NEAR(sum, a.add(3).exp().sum().item<float>(), 1e-4);
+  EXPECT_NEAR(weighted, a.add(3).exp().dot(difference).item<float>(), 1e-4);
+}
+
+TEST(Linear, MatchesAcrossTileEdgesInBothPrecisions) {
+  for (const auto& [type, tolerance] : {std::pair(at::kFloat, 1e-5), {at::kBFloat16, 5e-3}}) {
+    for (const int64_t rows : {1, 530}) {
+      const at::Tensor weight = at::randn({600, 5}).to(type);
+      ExpectLikePlain(
+          at::randn({rows, 5}),
+          [&](const Ops& ops, const at::Tensor& x) { return ops.Linear(x, weight); }, tolerance);
+    }
+  }
+}
+
+TEST(Block, GivesTheSameTokenByTokenWithACache) {
+  const RandomModel model(kOddShapes);
+  const at::Tensor x = at::randn({3, 11, 52});
+  const Block block = model.MakeBlock(CpuOps());
+  KeyValueCache cache(model.architecture, 3, 11);
+  std::vector<at::Tensor> steps;
+  for (const at::Tensor& token : x.split(1, 1)) steps.push_back(block.Forward(token, &cache));
+  EXPECT_LT(RelativeError(at::cat(steps, 1), model.MakeBlock(PlainOps()).Forward(x)), 1e-5);
+}
+
+TEST(Block, GivesTheSameBitsOnAnyNumberOfThreads) {
+  const RandomModel model(
+      {.width = 96, .mlp_width = 320, .heads = 4, .kv_heads = 2, .head_width = 16});
+  const at::Tensor x = at::randn({3, 200, 96});
+  const auto run = [&](int threads) {
+    at::set_num_threads(threads);
+    return Differentiate(
+        [&](const Ops& ops, const at::Tensor& in) {
+          return model.MakeBlock(ops, FastProductType()).Forward(in);
+        },
+        CpuOps(), x);
+  };
+  const auto [one, one_gradient] = run(1);
+  const auto [three, three_gradient] = run(3);
+  EXPECT_TRUE(one.equal(three));
+  EXPECT_TRUE(one_gradient.equal(three_gradient));
+}
+
+}  // namespace
+}  // namespace quarry

@@ -1,0 +1,206 @@
+#include <ATen/ops/where.h>
+
+#include "model/tensor_io.h"
+#include "quant/cpu/byte_gradient.h"
+#include "quant/method.h"
+#include "quant/rounding.h"
+#include "tests/unit/numeric_testing.h"
+
+namespace quarry {
+namespace {
+
+// `rounded`, with the gradient of `exact`.
+at::Tensor StraightThrough(const at::Tensor& exact, const at::Tensor& rounded) {
+  return rounded.detach().add(exact.sub(exact.detach()));
+}
+
+at::Tensor Round(const at::Tensor& x) { return StraightThrough(x, x.round()); }
+at::Tensor Half(const at::Tensor& x) { return StraightThrough(x, x.to(at::kHalf).to(at::kFloat)); }
+
+// Passes the gradient at the ends of the range too.
+at::Tensor Clamp(const at::Tensor& x, double low, double high) {
+  return at::where(x.ge(low).logical_and(x.le(high)), x, x.detach().clamp(low, high));
+}
+
+// SignRound's quantizer in plain autograd. `shares` is [outputs, groups, 2].
+at::Tensor PlainDequantize(const at::Tensor& weight, const Grid& grid, const at::Tensor& offsets,
+                           const at::Tensor& shares) {
+  const at::Tensor w = weight.view({weight.size(0), -1, grid.group_size});
+  const at::Tensor below = w.amin(2, true).clamp_max(0).neg().mul(shares.narrow(2, 0, 1));
+  const at::Tensor above = w.amax(2, true).clamp_min(0).mul(shares.narrow(2, 1, 1));
+  const double half = 1 << (grid.bits - 1);
+  const at::Tensor scale =
+      Half(grid.symmetric ? at::where(above.lt(below), below, above.neg()).div(half)
+                          : above.add(below).div(2 * half - 1));
+  const at::Tensor zero = grid.symmetric ? w.new_full({1}, half) : Round(below.div(scale));
+  const at::Tensor code = Round(w.div(scale).add(offsets.view_as(w))).add(zero);
+  return Clamp(code, 0, 2 * half - 1).sub(zero).mul(scale).view_as(weight);
+}
+
+class Kernels : public OnEachTarget {};
+QUARRY_ON_EACH_TARGET(Kernels);
+
+TEST_P(Kernels, RoundAndStepAsAutogradDoes) {
+  constexpr float kRate = 0.01F;
+  for (const int bits : {2, 3, 4, 8}) {
+    for (const Grid grid : {Grid{bits, 32, true}, Grid{bits, 96, false}}) {
+      SCOPED_TRACE(testing::Message() << bits << " bits, symmetric " << grid.symmetric);
+      const at::Tensor weight = at::randn({24, 192});
+      Rounding rounding(weight, grid);
+      const at::Tensor own_shares = rounding.ranges().narrow(2, 2, 2);
+      const at::Tensor offsets = rounding.offsets().uniform_(-0.5, 0.5).clone().requires_grad_();
+      const at::Tensor shares = own_shares.uniform_(0.6, 0.95).clone().requires_grad_();
+      const at::Tensor expected = PlainDequantize(weight, grid, offsets, shares);
+
+      const at::Tensor found = weight.clone();
+      rounding.Dequantize(found);
+      EXPECT_TRUE(found.equal(expected));
+      EXPECT_TRUE(rounding.Encode().Dequantize().equal(expected));
+
+      const at::Tensor gradient = at::randn(weight.sizes());
+      gradient.select(1, 5).zero_();
+      expected.backward(gradient);
+      rounding.Step(gradient, kRate, found);
+      EXPECT_TRUE(rounding.offsets().equal(offsets.sub(offsets.grad().sign().mul(kRate))));
+      EXPECT_TRUE(own_shares.equal(shares.sub(shares.grad().sign().mul(kRate))));
+      EXPECT_TRUE(found.equal(PlainDequantize(weight, grid, rounding.offsets(), own_shares)));
+    }
+  }
+}
+
+TEST_P(Kernels, ByteProductsSurviveOutliers) {
+  const at::Tensor gradient = at::randn({150, 70});
+  const at::Tensor input = at::randn({150, 45});
+  const at::Tensor weight = at::randn({70, 45});
+  // A token, a gradient's channel and an input's channel, each far above the rest. The token's
+  // input is small, so that the other tokens still matter.
+  gradient.select(0, 0).mul_(3000);
+  input.select(0, 0).div_(3000);
+  gradient.select(1, 3).mul_(500);
+  weight.select(0, 3).div_(500);
+  input.select(1, 7).mul_(500);
+
+  const ByteGradient bytes(gradient);
+  EXPECT_LT(RelativeError(bytes.OfInput(weight).slice(0, 1), gradient.mm(weight).slice(0, 1)),
+            0.03);
+  EXPECT_LT(RelativeError(bytes.OfInput(weight)[0], gradient.mm(weight)[0]), 1e-5);
+  const at::Tensor sum = weight.clone();
+  bytes.OfWeight(input, sum, /*add=*/false);
+  bytes.OfWeight(input, sum, /*add=*/true);
+  const at::Tensor expected = gradient.t().mm(input).mul(2);
+  EXPECT_LT(RelativeError(sum.slice(0, 4).slice(1, 8), expected.slice(0, 4).slice(1, 8)), 0.03);
+  EXPECT_LT(RelativeError(sum, expected), 0.03);
+}
+
+struct Killed {};
+
+// Saves at every chance, and can end the work at one of them.
+class TestMonitor final : public Monitor {
+ public:
+  void ReportProgress(double /*fraction*/, std::optional<double> /*loss*/) override {}
+  void Log(std::string_view /*line*/) override {}
+  fs::path scratch() const override { return folder_.path(); }
+
+  std::optional<fs::path> saved_state() const override {
+    return saves > 0 ? std::optional(scratch() / "state") : std::nullopt;
+  }
+
+  void SaveStateIfDue(const std::function<void(const fs::path&)>& write) override {
+    write(scratch() / "state");
+    if (++saves == kill_at) throw Killed();
+  }
+
+  int saves = 0;
+  int kill_at = 0;
+
+ private:
+  TempFolder folder_;
+};
+
+class Methods : public testing::TestWithParam<const char*> {
+ protected:
+  StoredTensor Store(const std::string& name, const at::Tensor& tensor) const {
+    SaveTensors(folder_.path() / name, {{name, tensor.to(at::kBFloat16)}});
+    return OpenTensorFile(folder_.path() / name);
+  }
+
+  TuningProblem Problem(const std::vector<int>& sets, const Grid& grid) const {
+    TuningProblem problem{.architecture = model_.architecture,
+                          .load = model_.loader(),
+                          .hidden = Store("hidden", x_),
+                          .clean = Store("clean", x_),
+                          .target = Store("target", model_.MakeBlock(PlainOps()).Forward(x_)),
+                          .iterations = 40,
+                          .batch_size = 4};
+    for (const int set : sets) problem.grids[set] = grid;
+    return problem;
+  }
+
+  static QuantizedSets Solve(const char* method, const TuningProblem& problem) {
+    TestMonitor monitor;
+    return Quantize(method, problem, monitor);
+  }
+
+  double Error(const QuantizedSets& sets) const {
+    Block block = model_.MakeBlock(PlainOps());
+    const at::Tensor expected = block.Forward(x_);
+    for (const auto& [set, matrix] : sets) block.SetWeight(set, matrix.Dequantize());
+    return RelativeError(block.Forward(x_), expected);
+  }
+
+  TempFolder folder_;
+  RandomModel model_{{.width = 64, .mlp_width = 96, .heads = 4, .kv_heads = 2, .head_width = 16}};
+  // Correlated channels, as in a real model: without them no method beats plain rounding.
+  at::Tensor x_ = at::randn({8, 48, 12}).matmul(at::randn({12, 64})).div(4);
+};
+
+INSTANTIATE_TEST_SUITE_P(Tuned, Methods, testing::Values("autoround"),
+                         [](const auto& test) { return test.param; });
+
+TEST_P(Methods, BeatPlainRoundingWithAnySetsLeftInFloat) {
+  for (const std::vector<int>& sets : {std::vector{0, 1, 2, 3}, {2, 3}, {0}, {3}}) {
+    for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
+      TuningProblem problem = Problem(sets, {3, 32, type == at::kFloat});
+      problem.product_type = type;
+      const QuantizedSets tuned = Solve(GetParam(), problem);
+      EXPECT_EQ(tuned.size(), sets.size());
+      // A random MLP's inner channels are hardly correlated, so the last set alone gains little.
+      const double gain = sets.front() == 3 ? 0.99 : 0.9;
+      EXPECT_LT(Error(tuned), gain * Error(Solve("rtn", problem))) << sets.front() << " " << type;
+    }
+  }
+}
+
+TEST_P(Methods, GoOnFromASavedStateToTheSameCodes) {
+  const TuningProblem problem = Problem({0, 1, 2, 3}, {4, 32, true});
+  TestMonitor undisturbed;
+  const QuantizedSets expected = Quantize(GetParam(), problem, undisturbed);
+  for (const int kill_at : {1, undisturbed.saves / 2 + 1, undisturbed.saves}) {
+    TestMonitor monitor;
+    monitor.kill_at = kill_at;
+    EXPECT_THROW(Quantize(GetParam(), problem, monitor), Killed);
+    for (const auto& [set, matrix] : Quantize(GetParam(), problem, monitor)) {
+      EXPECT_TRUE(matrix.Dequantize().equal(expected.at(set).Dequantize()));
+    }
+    EXPECT_EQ(monitor.saves, undisturbed.saves) << "work was repeated";
+  }
+}
+
+TEST_P(Methods, KeepZerosAndStayFinite) {
+  model_.tensors.at("model.layers.0.self_attn.o_proj.weight").zero_();
+  model_.tensors.at("model.layers.0.mlp.gate_proj.weight")[1].zero_();
+  model_.tensors.at("model.layers.0.mlp.gate_proj.weight")[2].narrow(0, 32, 32).zero_();
+  for (const bool symmetric : {true, false}) {
+    for (const char* method : {"rtn", GetParam()}) {
+      const QuantizedSets sets = Solve(method, Problem({0, 1, 2, 3}, {4, 32, symmetric}));
+      for (const auto& [set, matrix] : sets)
+        EXPECT_TRUE(matrix.scales.isfinite().all().item<bool>());
+      EXPECT_FALSE(sets.at(1).Dequantize().any().item<bool>());
+      EXPECT_FALSE(sets.at(2).Dequantize()[1].any().item<bool>());
+      EXPECT_FALSE(sets.at(2).Dequantize()[2].narrow(0, 32, 32).any().item<bool>());
+    }
+  }
+}
+
+}  // namespace
+}  // namespace quarry

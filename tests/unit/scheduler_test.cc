@@ -1,0 +1,274 @@
+#include "coordinator/scheduler.h"
+
+#include <gmock/gmock.h>
+
+#include <format>
+#include <random>
+
+#include "base/digest.h"
+#include "base/error.h"
+
+namespace quarry {
+namespace {
+
+using proto::RunStatus;
+using testing::HasSubstr;
+
+class MemoryLedger final : public Ledger {
+ public:
+  void Scan(const std::string& prefix, const std::string& from,
+            const Visitor& visit) const override {
+    for (auto it = records_.lower_bound(prefix + from);
+         it != records_.end() && it->first.starts_with(prefix); ++it) {
+      visit(it->first.substr(prefix.size()), it->second);
+    }
+  }
+
+  void Commit(const Batch& batch) override {
+    for (const auto& [key, value] : batch) {
+      records_.erase(key);
+      if (value) records_[key] = *value;
+    }
+  }
+
+ private:
+  std::map<std::string, std::string> records_;
+};
+
+// cache0 -> cache1 -> ..., each feeding its tune job, and all of those feeding "out".
+proto::Plan ChainPlan(int blocks, const std::string& variant = "") {
+  proto::Plan plan;
+  proto::Job out;
+  const auto add = [&](const std::string& key, const std::string& input) {
+    proto::Job* job = plan.add_jobs();
+    job->set_key(key);
+    job->set_label(key);
+    if (!input.empty()) (*job->mutable_inputs())["in"] = input;
+    return job;
+  };
+  for (int i = 0; i < blocks; ++i) {
+    add(std::format("cache{}", i), i == 0 ? "" : std::format("cache{}", i - 1))
+        ->set_transient(true);
+    const std::string tune = std::format("tune{}{}", i, i == 1 ? variant : "");
+    add(tune, std::format("cache{}", i));
+    (*out.mutable_inputs())[tune] = tune;
+  }
+  add("out" + variant, "")->MergeFrom(out);
+  plan.add_outputs()->set_assemble_key("out" + variant);
+  return plan;
+}
+
+class Scheduling : public testing::Test {
+ protected:
+  Scheduling() { Restart(); }
+
+  void Restart(const SchedulerOptions& options = {}) {
+    scheduler_ = std::make_unique<Scheduler>(ledger_, store_, [this] { return now_; }, options);
+  }
+
+  proto::Blob Write(const std::string& content) const {
+    proto::Blob blob;
+    blob.set_digest(Hasher().Update(content).Finish());
+    blob.set_size(content.size());
+    WriteFile(store_.Path(blob), content);
+    return blob;
+  }
+
+  proto::Assignment Claim(const std::string& worker = "w") {
+    return scheduler_->Claim(worker).value_or(proto::Assignment());
+  }
+
+  bool Succeed(const proto::Assignment& assignment) {
+    proto::Outcome outcome;
+    (*outcome.mutable_result()->mutable_files())["file"] = Write(assignment.job().key());
+    return Finish(assignment, outcome);
+  }
+
+  bool Finish(const proto::Assignment& assignment, const proto::Outcome& outcome) {
+    return scheduler_->Finish(assignment.job().key(), assignment.token(), outcome);
+  }
+
+  std::vector<std::string> Drain() {
+    std::vector<std::string> keys;
+    for (proto::Assignment next = Claim(); next.has_job() && Succeed(next); next = Claim()) {
+      keys.push_back(next.job().key());
+    }
+    return keys;
+  }
+
+  void Wait(double seconds) {
+    now_ += seconds;
+    scheduler_->ExpireLeases();
+  }
+
+  RunStatus::State State(const std::string& id = "a") const {
+    return scheduler_->Status(id).state();
+  }
+  int64_t Blobs() const {
+    return std::distance(fs::directory_iterator(store_.root() / "blobs"), fs::directory_iterator());
+  }
+
+  TempFolder folder_;
+  BlobStore store_{folder_.path()};
+  MemoryLedger ledger_;
+  double now_ = 0;
+  std::unique_ptr<Scheduler> scheduler_;
+};
+
+TEST_F(Scheduling, FreesTransientResultsAndRebuildsOnlyWhatAChangeNeeds) {
+  scheduler_->Start("a", ChainPlan(4));
+  EXPECT_EQ(Drain().size(), 9);
+  EXPECT_EQ(Blobs(), 5);
+  scheduler_->Start("b", ChainPlan(4));
+  EXPECT_EQ(State("b"), RunStatus::DONE);
+  scheduler_->Start("c", ChainPlan(4, "x"));
+  EXPECT_THAT(Drain(), testing::ElementsAre("cache0", "cache1", "tune1x", "outx"));
+}
+
+TEST_F(Scheduling, RefusesAnExpiredLeaseEvenAfterARestart) {
+  scheduler_->Start("a", ChainPlan(1));
+  const proto::Assignment stale = Claim("slow");
+  Wait(16);
+  Restart();
+  const proto::Assignment fresh = Claim("quick");
+  EXPECT_EQ(fresh.job().key(), stale.job().key());
+  EXPECT_FALSE(scheduler_->Heartbeat(stale.job().key(), stale.token(), {}));
+  EXPECT_FALSE(Succeed(stale));
+  EXPECT_TRUE(Succeed(fresh));
+  EXPECT_FALSE(Succeed(stale));
+}
+
+TEST_F(Scheduling, AnswersRepeatedMessagesAlike) {
+  scheduler_->Start("a", ChainPlan(1));
+  const proto::Assignment assignment = Claim();
+  EXPECT_EQ(Claim().token(), assignment.token());
+  EXPECT_TRUE(Succeed(assignment));
+  Restart();
+  EXPECT_TRUE(Succeed(assignment));
+  EXPECT_EQ(scheduler_->Status("a").executed_jobs(), 1);
+}
+
+TEST_F(Scheduling, GivesRecordedLeasesAFullTermAfterARestart) {
+  scheduler_->Start("a", ChainPlan(1));
+  const proto::Assignment assignment = Claim();
+  now_ += 1000;
+  Restart();
+  Wait(14);
+  EXPECT_FALSE(Claim("other").has_job());
+  EXPECT_TRUE(Succeed(assignment));
+}
+
+TEST_F(Scheduling, HandsTheLastSavedStateToTheNextAttempt) {
+  scheduler_->Start("a", ChainPlan(1));
+  const proto::Assignment first = Claim();
+  proto::Progress progress;
+  for (const char* state : {"early", "late"}) {
+    *progress.mutable_saved_state() = Write(state);
+    ASSERT_TRUE(scheduler_->Heartbeat(first.job().key(), first.token(), progress));
+  }
+  EXPECT_EQ(Blobs(), 1);
+  Restart({.attached = true});
+  scheduler_->Start("b", ChainPlan(1));
+  const proto::Assignment second = Claim("next");
+  EXPECT_EQ(ReadFile(store_.Path(second.saved_state())), "late");
+  ASSERT_TRUE(Succeed(second));
+  EXPECT_FALSE(store_.Has(second.saved_state()));
+}
+
+TEST_F(Scheduling, BoundsRetriesAcrossRestartsAndResumes) {
+  scheduler_->Start("a", ChainPlan(2));
+  ASSERT_TRUE(Succeed(Claim()));
+  proto::Outcome released;
+  released.set_released(true);
+  proto::Outcome failed;
+  failed.set_failure("broken");
+  for (int i = 0; i < 3; ++i) {
+    ASSERT_EQ(State(), RunStatus::RUNNING);
+    Finish(Claim(), released);
+    Finish(Claim(), failed);
+    Restart();
+  }
+  EXPECT_THAT(scheduler_->Status("a").error(), HasSubstr("tune0 failed 3 times: broken"));
+
+  scheduler_->Start("a", ChainPlan(2));
+  Finish(Claim(), failed);
+  EXPECT_THAT(Drain(), testing::ElementsAre("tune0", "cache1", "tune1", "out"));
+}
+
+TEST_F(Scheduling, GivesUpOnAJobThatKeepsKillingWorkers) {
+  scheduler_->Start("a", ChainPlan(1));
+  int attempts = 0;
+  for (; Claim().has_job(); ++attempts) scheduler_->LoseWorker("w");
+  EXPECT_EQ(attempts, 5);
+  EXPECT_EQ(State(), RunStatus::FAILED);
+}
+
+TEST_F(Scheduling, KeepsAJobThatAnotherRunStillNeeds) {
+  scheduler_->Start("a", ChainPlan(2));
+  scheduler_->Start("b", ChainPlan(2, "x"));
+  const proto::Assignment shared = Claim();
+  scheduler_->Cancel("a");
+  EXPECT_TRUE(Succeed(shared));
+  const proto::Assignment dropped = Claim();
+  scheduler_->Cancel("b");
+  EXPECT_FALSE(scheduler_->Heartbeat(dropped.job().key(), dropped.token(), {}));
+}
+
+TEST_F(Scheduling, RecomputesAResultWhoseBlobIsGone) {
+  scheduler_->Start("a", ChainPlan(1));
+  Drain();
+  store_.Remove(Write("out"));
+  scheduler_->Start("b", ChainPlan(1));
+  EXPECT_THAT(Drain(), testing::ElementsAre("out"));
+}
+
+TEST_F(Scheduling, LimitsHowFarCachingRunsAhead) {
+  proto::Plan plan = ChainPlan(40);
+  for (int i = 1; i < 40; ++i)
+    plan.mutable_jobs(2 * i + 1)->add_after(std::format("tune{}", i - 1));
+  scheduler_->Start("a", plan);
+  ASSERT_TRUE(Succeed(Claim()));
+  const proto::Assignment tuning = Claim("busy");
+  EXPECT_EQ(Drain().size(), 8);
+  ASSERT_TRUE(Succeed(tuning));
+  Drain();
+  EXPECT_EQ(State(), RunStatus::DONE);
+}
+
+TEST_F(Scheduling, RefusesARunThatTheDiskCannotHold) {
+  proto::Plan plan = ChainPlan(1);
+  plan.mutable_jobs(1)->set_result_bytes(uint64_t{1} << 60);
+  EXPECT_THROW(scheduler_->Start("a", plan), InputError);
+  EXPECT_FALSE(Claim().has_job());
+}
+
+TEST_F(Scheduling, AcceptsEachResultOnceUnderRandomFaults) {
+  for (int seed = 0; seed < 40; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    ledger_ = {};
+    const SchedulerOptions patient{.max_losses = 1000};
+    Restart(patient);
+    scheduler_->Start("a", ChainPlan(5));
+    // Messages stay in flight, so they arrive late, twice or never.
+    std::vector<proto::Assignment> sent;
+    std::map<std::string, uint64_t> accepted;
+    for (int step = 0; step < 150; ++step) {
+      const int action = static_cast<int>(random() % 10);
+      if (action == 0) Restart(patient);
+      if (action == 1) Wait(9);
+      if (action >= 2 && action < 6) sent.push_back(Claim(std::to_string(random() % 3)));
+      if (action < 6 || sent.empty()) continue;
+      const proto::Assignment& one =
+          sent[sent.size() - 1 - random() % std::min<size_t>(sent.size(), 6)];
+      if (!one.has_job() || !Succeed(one)) continue;
+      EXPECT_EQ(accepted.try_emplace(one.job().key(), one.token()).first->second, one.token());
+    }
+    Wait(16);
+    for (const std::string& key : Drain()) EXPECT_FALSE(accepted.contains(key)) << key;
+    EXPECT_EQ(State(), RunStatus::DONE);
+  }
+}
+
+}  // namespace
+}  // namespace quarry
