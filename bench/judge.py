@@ -35,7 +35,8 @@ def wikitext(split: str) -> str:
 
 def load(folder: Path) -> Any:
     """Loads as a user would, then widens to fp32, so that scores show quantization alone."""
-    return AutoModelForCausalLM.from_pretrained(folder, dtype="auto", device_map="cpu").float()
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype="auto", device_map="cpu")
+    return torch.nn.Module.float(model)  # transformers' own method refuses quantized models.
 
 
 def score(source: Path, folders: Sequence[Path], windows: Sequence[Sequence[int]]) -> list[Scores]:

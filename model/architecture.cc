@@ -34,9 +34,9 @@ std::vector<LayerSet> LayerSets(const Architecture& a, int64_t block) {
       {{{attention + "q_proj", q}, {attention + "k_proj", kv}, {attention + "v_proj", kv}},
        a.width,
        a.qkv_bias},
-      {{{attention + "o_proj", a.width}}, q, a.output_bias},
+      {{{attention + "o_proj", a.width}}, q, a.output_bias, true},
       {{{mlp + "gate_proj", a.mlp_width}, {mlp + "up_proj", a.mlp_width}}, a.width, a.mlp_bias},
-      {{{mlp + "down_proj", a.width}}, a.mlp_width, a.mlp_bias},
+      {{{mlp + "down_proj", a.width}}, a.mlp_width, a.mlp_bias, true},
   };
 }
 

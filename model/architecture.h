@@ -61,6 +61,7 @@ struct LayerSet {
   std::vector<Layer> layers;
   int64_t inputs = 0;
   bool bias = false;
+  bool adds_to_residual = false;
 
   int64_t outputs() const;
 };

@@ -10,7 +10,7 @@ namespace quarry {
 namespace {
 
 // The order of LayerSets.
-enum Set { kQkv, kOutput, kGateUp, kDown };
+enum Set { kQkv, kOutput, kGateUp };
 
 at::Tensor LoadJoined(const LayerSet& set, const TensorLoader& load, const char* suffix,
                       at::IntArrayRef shape) {
@@ -88,20 +88,10 @@ Block::State Block::Advance(State state, int first, int end, KeyValueCache* cach
   for (int set = first; set < end; ++set) {
     const at::Tensor y = products_[set](std::exchange(state.input, {}));
     if (biases_[set].defined()) y.add_(biases_[set]);
-    switch (set) {
-      case kQkv:
-        state.input = Attention(y, state.tokens, cache);
-        break;
-      case kOutput:
-        state.residual = y.add_(state.residual);
-        state.input = ops_->Norm(state.residual, mlp_norm_, architecture_.norm_epsilon);
-        break;
-      case kGateUp:
-        state.input = ops_->SwiGlu(y);
-        break;
-      default:
-        state.residual = y.add_(state.residual);
-    }
+    if (sets_[set].adds_to_residual) state.residual = y.add_(state.residual);
+    if (set == kQkv) state.input = Attention(y, state.tokens, cache);
+    if (set == kOutput) state.input = ops_->Norm(y, mlp_norm_, architecture_.norm_epsilon);
+    if (set == kGateUp) state.input = ops_->SwiGlu(y);
   }
   return state;
 }

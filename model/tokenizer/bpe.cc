@@ -4,6 +4,7 @@
 
 #include <nlohmann/json.hpp>
 #include <queue>
+#include <utility>
 
 #include "base/error.h"
 
@@ -52,26 +53,38 @@ Bpe::Bpe(const nlohmann::json& model)
   }
 }
 
+bool Bpe::AppendBytes(const std::string& character, std::vector<int32_t>& ids) const {
+  const size_t before = ids.size();
+  for (const unsigned char byte : character) {
+    const auto token = vocabulary_.find(std::format("<0x{:02X}>", byte));
+    if (token == vocabulary_.end()) {
+      ids.resize(before);
+      return false;
+    }
+    ids.push_back(token->second);
+  }
+  return true;
+}
+
 std::vector<int32_t> Bpe::Characters(const std::string& word) const {
   std::vector<int32_t> ids;
-  bool after_unknown = false;
+  // As in `tokenizers`, an unknown token is held back until the next known character.
+  bool held = false;
+  const auto release = [&] {
+    if (std::exchange(held, false) && unknown_) ids.push_back(*unknown_);
+  };
   for (size_t i = 0; i < word.size();) {
     const std::string character = word.substr(i, utf8proc_utf8class[word[i] & 0xFF]);
     i += character.size();
-    const size_t before = ids.size();
     if (const auto found = vocabulary_.find(character); found != vocabulary_.end()) {
+      release();
       ids.push_back(found->second);
-    } else if (byte_fallback_) {
-      for (const unsigned char byte : character) {
-        const auto token = vocabulary_.find(std::format("<0x{:02X}>", byte));
-        if (token != vocabulary_.end()) ids.push_back(token->second);
-      }
-      if (ids.size() != before + character.size()) ids.resize(before);
+    } else if (!byte_fallback_ || !AppendBytes(character, ids)) {
+      if (!fuse_unknown_) release();
+      held = true;
     }
-    const bool unknown = ids.size() == before;
-    if (unknown && unknown_ && !(fuse_unknown_ && after_unknown)) ids.push_back(*unknown_);
-    after_unknown = unknown;
   }
+  release();
   return ids;
 }
 

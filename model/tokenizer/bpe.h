@@ -24,6 +24,8 @@ class Bpe {
   };
 
   std::vector<int32_t> Characters(const std::string& word) const;
+  // Appends nothing unless every byte has a token.
+  bool AppendBytes(const std::string& character, std::vector<int32_t>& ids) const;
 
   std::unordered_map<std::string, int32_t> vocabulary_;
   // By the two ids, side by side.
