@@ -10,10 +10,13 @@ from typing import Any
 import torch
 from huggingface_hub import snapshot_download
 from transformers import AutoModelForCausalLM
+from transformers.utils.logging import disable_progress_bar
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = Path(os.environ.get("QUARRY_DATA", ROOT.parent / "shared" / "data"))
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+disable_progress_bar()
 
 
 @dataclass

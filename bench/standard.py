@@ -99,7 +99,9 @@ class Benchmark:
 
     def run(self, tool: str) -> tuple[list[Path], Cost | None]:
         results = []
-        for index, seed in enumerate(self.args.seeds):
+        # The other methods draw no random numbers.
+        seeds = self.args.seeds if tool in (PEER, "autoround", "auto") else self.args.seeds[:1]
+        for index, seed in enumerate(seeds):
             print(f"{tool}, seed {seed}", file=sys.stderr)
             reuse = index > 0 or self.args.reuse_peer
             results.append(
@@ -146,11 +148,11 @@ def main() -> None:
         folders = [folder for own, _ in results.values() for folder in own]
         for text, windows in inputs.held_out().items():
             scores = iter(judge.score(benchmark.model, folders, windows))
-            kls = {tool: [next(scores).kl for _ in args.seeds] for tool in results}
-            for tool, own in kls.items():
-                mean = statistics.mean(own)
+            kls = {tool: [next(scores).kl for _ in own] for tool, (own, _) in results.items()}
+            for tool, by_seed in kls.items():
+                mean = statistics.mean(by_seed)
                 ratio = mean / statistics.mean(kls[PEER])
-                each = ", ".join(f"{kl:.5f}" for kl in own)
+                each = ", ".join(f"{kl:.5f}" for kl in by_seed)
                 print(f"{tool:11} KL on {text:8} {mean:.5f}  {ratio:5.3f}x  ({each})", flush=True)
 
 

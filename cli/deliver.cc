@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "base/digest.h"
@@ -17,6 +18,9 @@ namespace {
 
 // The files that Quarry put in an output: name -> its digest and stamp.
 using Manifest = std::map<std::string, std::string>;
+
+// In place of those while the folder is being replaced.
+constexpr const char* kPending = "pending";
 
 fs::path Bookkeeping(const fs::path& folder) { return folder / ".quarry"; }
 
@@ -55,7 +59,23 @@ void KeepUsersFiles(const fs::path& from, const Manifest& ours, const fs::path& 
   }
 }
 
-void DeliverOutput(Client& client, const proto::FinishedOutput& output, const fs::path& folder) {
+void SetEditsAside(const fs::path& from, const Manifest& ours, const fs::path& to) {
+  for (const auto& [name, mark] : ours) {
+    const fs::path path = from / name;
+    if (mark == kPending || !fs::is_regular_file(path) || mark.ends_with(FileStamp(path)) ||
+        mark.starts_with(Hasher().UpdateFromFile(path).Finish())) {
+      continue;
+    }
+    fs::create_directories((to / name).parent_path());
+    fs::copy_file(path, to / name, fs::copy_options::overwrite_existing);
+    File::Open(to / name).Sync();
+    std::cerr << std::format("quarry: {} had been changed; that version is now {}\n", path.string(),
+                             (to / name).string());
+  }
+}
+
+void DeliverOutput(Client& client, const proto::FinishedOutput& output, const fs::path& folder,
+                   const std::string& run) {
   CheckDestination(folder, output.name());
   const fs::path target = folder / output.name();
   const fs::path manifest = ManifestPath(folder, output.name());
@@ -67,13 +87,16 @@ void DeliverOutput(Client& client, const proto::FinishedOutput& output, const fs
   Manifest ours;
   if (fs::exists(manifest)) ours = nlohmann::json::parse(ReadFile(manifest));
   if (ours == current()) return;
+  // A file of the user's may bear a name that the output has only now.
+  for (const auto& [name, blob] : output.files()) ours.try_emplace(name, blob.digest());
+  SetEditsAside(target, ours, folder / "edited" / run / output.name());
 
   const Scratch scratch(Bookkeeping(folder) / "scratch");
   const fs::path fresh = scratch.path() / "new";
   for (const auto& [name, blob] : output.files()) {
     if (!IsSafePath(name)) throw std::runtime_error("unsafe file name in an output: " + name);
     Download(client, blob, fresh / name);
-    ours[name] = "pending";
+    ours[name] = kPending;
   }
   if (fs::exists(target)) KeepUsersFiles(target, ours, fresh);
 
@@ -115,8 +138,9 @@ void Deliver(Client& client, const proto::RunStatus& status, const fs::path& fol
   WriteFile(folder / "logs" / (status.id() + ".log"), log);
   if (status.state() != proto::RunStatus::DONE) return;
 
-  for (const proto::FinishedOutput& output : status.outputs())
-    DeliverOutput(client, output, folder);
+  for (const proto::FinishedOutput& output : status.outputs()) {
+    DeliverOutput(client, output, folder, status.id());
+  }
   const Scratch scratch(Bookkeeping(folder) / "scratch");
   WriteFile(scratch.path() / "report", ReportJson(status));
   RenameDurably(scratch.path() / "report", folder / "report.json");

@@ -13,7 +13,6 @@
 #include "coordinator/coordinator.h"
 #include "coordinator/plan/planner.h"
 #include "recipe/recipe.h"
-#include "rpc/transport.h"
 #include "worker/process.h"
 #include "worker/worker.h"
 
@@ -60,13 +59,15 @@ class WorkerPool {
 File LockHome(const Home& home) {
   for (int tries = 0;; ++tries) {
     if (std::optional<File> lock = home.TryLock()) return std::move(*lock);
-    if (const auto address = home.AnnouncedAddress(); address && tries == 20) {
-      if (!IsUnixSocket(*address)) {
-        throw InputError(
-            "a coordinator at {} is using {}; use `quarry submit`, or set QUARRY_HOME to another "
-            "folder",
-            *address, home.root().string());
-      }
+    // A process that was just killed lets go in a moment.
+    constexpr int kPatience = 20;
+    if (const auto address = home.AnnouncedAddress(); address && tries >= kPatience) {
+      throw InputError(
+          "a coordinator at {} is using {}; use `quarry submit`, or set QUARRY_HOME to another "
+          "folder",
+          *address, home.root().string());
+    }
+    if (tries == kPatience) {
       std::cerr << "quarry: waiting for the other `quarry run` in " << home.root().string() << '\n';
     }
     if (!Sleep(std::chrono::milliseconds(50))) throw Interruption();
@@ -97,7 +98,7 @@ int RunCommand(const Arguments& arguments) {
       WorkerPool pool(coordinator, arguments);
       status = Follow(client, id, [&] { pool.Replenish(); });
     } catch (const Interruption&) {
-      client.Cancel(id);
+      Deliver(client, client.Cancel(id), out);
       std::cerr << "quarry: stopped; the same command goes on from here\n";
       return 128 + Interrupted();
     }

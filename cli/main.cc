@@ -71,7 +71,7 @@ int Main(int argc, char** argv) {
   CLI::App app("Quantizes and scores language models, block by block, and never loses work.",
                "quarry");
   app.set_version_flag("--version", "quarry " QUARRY_VERSION);
-  app.require_subcommand(1);
+  app.require_subcommand(0, 1);
   Arguments a;
   Command chosen = nullptr;
   const auto add = [&](const char* name, const char* summary, Command command) {
@@ -118,7 +118,9 @@ int Main(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kExitBadInput;
   }
-  return chosen(a);
+  if (chosen != nullptr) return chosen(a);
+  std::cerr << app.help();
+  return kExitBadInput;
 }
 
 int Report(const std::exception& error, int status) {

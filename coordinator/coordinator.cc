@@ -46,7 +46,7 @@ Coordinator::Coordinator(const Home& home, const std::string& address,
   parts_->address = IsUnixSocket(address)
                         ? address
                         : std::format("{}:{}", address.substr(0, address.rfind(':')), port);
-  home.Announce(parts_->address);
+  if (!options.attached) home.Announce(parts_->address);
 
   parts_->timer = std::jthread([&service = parts_->service](const std::stop_token& stop) {
     std::mutex mutex;

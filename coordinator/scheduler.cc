@@ -174,9 +174,10 @@ std::optional<proto::Assignment> Scheduler::Claim(const std::string& worker) {
     }
     jobs_.SetAttempts(job->key(), attempts);
     jobs_.batch()["token"] = std::to_string(last_token_);
-    if (attempts.has_saved_state()) NoteJob(job->key(), "going on from its saved state");
+    proto::Assignment assignment = Assign(job->key());
+    if (assignment.has_saved_state()) NoteJob(job->key(), "going on from its saved state");
     jobs_.Commit();
-    return Assign(job->key());
+    return assignment;
   }
   return std::nullopt;
 }
@@ -189,7 +190,9 @@ proto::Assignment Scheduler::Assign(const std::string& key) {
   for (const auto& [name, input] : assignment.job().inputs()) {
     (*assignment.mutable_inputs())[name] = jobs_.Result(input)->result();
   }
-  if (const proto::AttemptRecord attempts = jobs_.Attempts(key); attempts.has_saved_state()) {
+  // The failures may be the saved state's own fault, so the last attempt goes without it.
+  const proto::AttemptRecord attempts = jobs_.Attempts(key);
+  if (attempts.has_saved_state() && attempts.failures() + 1 < options_.max_failures) {
     *assignment.mutable_saved_state() = attempts.saved_state();
   }
   return assignment;
@@ -268,8 +271,6 @@ void Scheduler::Charge(const std::string& key, bool lost, const std::string& mes
   proto::AttemptRecord attempts = jobs_.Attempts(key);
   const uint32_t count = 1 + (lost ? attempts.losses() : attempts.failures());
   lost ? attempts.set_losses(count) : attempts.set_failures(count);
-  // A second failure in a row may be the saved state's own fault.
-  if (!lost && count == 2) attempts.clear_saved_state();
   jobs_.SetAttempts(key, attempts);
   const proto::Job* job = FindPending(key);
   if (job != nullptr && count >= (lost ? options_.max_losses : options_.max_failures)) {

@@ -23,9 +23,27 @@ fs::path RepositoryFolder(const proto::HubRevision& repository) {
   return fs::absolute(ExpandHome(root)) / name;
 }
 
-void Store(const fs::path& path, const std::string& content) {
-  fs::create_directories(path.parent_path());
-  ReplaceFile(path, content);
+// For notes and links that only save work later, so that a read-only cache still serves.
+void TryWriting(const std::function<void()>& write) {
+  try {
+    write();
+  } catch (const std::system_error&) {
+    return;
+  }
+}
+
+// The Python tools take a ref or a listing without its snapshot for damage.
+void Store(const proto::HubRevision& revision, const fs::path& path, const std::string& content) {
+  TryWriting([&] {
+    fs::create_directories(RepositoryFolder(revision) / "snapshots" / revision.commit());
+    fs::create_directories(path.parent_path());
+    ReplaceFile(path, content);
+  });
+}
+
+std::string ReadRef(const fs::path& path) {
+  const std::string commit = fs::is_regular_file(path) ? ReadFile(path) : "";
+  return IsHex(commit, 40) ? commit : "";
 }
 
 // What can be told without the Hub from a snapshot that older Python tools left.
@@ -78,21 +96,20 @@ proto::HubRevision PinRevision(const std::string& id, bool dataset, const std::s
   pinned.set_commit(revision);
   if (IsHex(revision, 40)) return pinned;
 
-  const fs::path folder = RepositoryFolder(pinned);
-  const fs::path ref = folder / "refs" / revision;
-  const std::string known = fs::is_regular_file(ref) ? ReadFile(ref) : "";
-  const bool cached = IsHex(known, 40);
+  // Quarry keeps a ref of its own: moving that of the Python tools to a commit whose files are not
+  // all here would break them offline.
+  const fs::path refs = RepositoryFolder(pinned) / "refs";
+  const std::string own = ReadRef(refs / "quarry" / revision);
+  const std::string known = own.empty() ? ReadRef(refs / revision) : own;
+  const bool cached = !known.empty();
   try {
     pinned.set_commit(cached && HubOffline() ? known : ResolveRevision(pinned, revision, !cached));
   } catch (const NetworkError&) {
     if (!cached) throw;
     pinned.set_commit(known);
   }
-  if (pinned.commit() != known) {
-    // The Python tools take a ref without a snapshot for damage.
-    fs::create_directories(folder / "snapshots" / pinned.commit());
-    Store(ref, pinned.commit());
-  }
+  if (pinned.commit() != own) Store(pinned, refs / "quarry" / revision, pinned.commit());
+  if (!fs::exists(refs / revision)) Store(pinned, refs / revision, pinned.commit());
   return pinned;
 }
 
@@ -119,8 +136,7 @@ HubListing CachedListing(const proto::HubRevision& revision) {
     json& entry = tree["files"][name] = {{"size", file.size}, {"blob_id", file.git_id}};
     if (!file.sha256.empty()) entry.update({{"lfs_sha256", file.sha256}, {"lfs_size", file.size}});
   }
-  fs::create_directories(snapshot);
-  Store(path, tree.dump());
+  Store(revision, path, tree.dump());
   return files;
 }
 
@@ -128,24 +144,31 @@ fs::path BlobPath(const proto::HubRevision& revision, const HubFile& file) {
   return RepositoryFolder(revision) / "blobs" / file.digest();
 }
 
+void LinkIntoSnapshot(const proto::HubRevision& revision, const proto::SourceFile& file) {
+  const fs::path blob = file.path();
+  const fs::path link =
+      blob.parent_path().parent_path() / "snapshots" / revision.commit() / file.name();
+  if (fs::exists(fs::symlink_status(link))) return;
+  TryWriting([&] {
+    fs::create_directories(link.parent_path());
+    fs::create_symlink(blob.lexically_relative(link.parent_path()), link);
+  });
+}
+
 void Fetch(const proto::HubRevision& revision, proto::SourceFile file, const DigestMemo& digests,
            const std::function<void(double)>& progress) {
-  const fs::path blob = file.path();
-  const fs::path folder = blob.parent_path().parent_path();
-  const fs::path link = folder / "snapshots" / revision.commit() / file.name();
+  const fs::path blobs = fs::path(file.path()).parent_path();
+  const fs::path folder = blobs.parent_path();
   const fs::path locks = folder.parent_path() / ".locks" / folder.filename();
-  for (const fs::path& needed : {blob.parent_path(), link.parent_path(), locks}) {
-    fs::create_directories(needed);
-  }
+  fs::create_directories(blobs);
+  fs::create_directories(locks);
   const File lock(locks / (file.digest() + ".lock"), O_RDWR | O_CREAT, 0664);
   lock.Lock();
   if (!digests.Confirm(file)) {
     Download(revision, file, progress);
     digests.Remember(file);
   }
-  if (!fs::exists(fs::symlink_status(link))) {
-    fs::create_symlink(blob.lexically_relative(link.parent_path()), link);
-  }
+  LinkIntoSnapshot(revision, file);
 }
 
 }  // namespace quarry

@@ -25,6 +25,9 @@ HubListing CachedListing(const proto::HubRevision& revision);
 // Where the file is, or will be once fetched.
 fs::path BlobPath(const proto::HubRevision& revision, const HubFile& file);
 
+// Lets the Python tools find a file that is in the cache.
+void LinkIntoSnapshot(const proto::HubRevision& revision, const proto::SourceFile& file);
+
 // Brings the file to `file.path` unless it is there intact. Goes on with a part that an earlier
 // process left, and checks the digest before anyone can see the file.
 void Fetch(const proto::HubRevision& revision, proto::SourceFile file, const DigestMemo& digests,

@@ -56,7 +56,7 @@ std::string FileUrl(const proto::HubRevision& revision, const std::string& name)
   const std::string detail = response.Header("x-error-message");
   throw InputError(
       "{} is not a folder here, and the Hub does not offer it (HTTP {}{}); check the name, and set "
-      "HF_TOKEN if it is private",
+      "HF_TOKEN if it is private, or HF_HUB_OFFLINE=1 to use a cached copy",
       id, response.status, detail.empty() ? "" : ": " + detail);
 }
 

@@ -66,6 +66,7 @@ class HubRepository final : public Source {
         digests_(std::move(digests)) {}
 
   std::optional<proto::HubRevision> revision() const override { return revision_; }
+  const proto::HubRevision& pinned() const { return revision_; }
 
   std::vector<std::string> Names() const override {
     std::vector<std::string> names;
@@ -82,7 +83,7 @@ class HubRepository final : public Source {
     file.set_digest(listed.digest());
     file.set_size(listed.size);
     file.set_path(BlobPath(revision_, listed));
-    digests_.Confirm(file);
+    if (digests_.Confirm(file)) LinkIntoSnapshot(revision_, file);
     return file;
   }
 
@@ -140,14 +141,16 @@ std::unique_ptr<Source> OpenModel(const std::string& model, const DigestMemo& di
 DataFile OpenData(const std::string& data, const DigestMemo& digests) {
   if (data.starts_with(kDatasetScheme)) {
     HubRepository repository(data.substr(kDatasetScheme.size()), true, digests);
-    return {repository.revision(), repository.Describe(ChooseDataFile(repository.Names(), data))};
+    const proto::HubRevision& revision = repository.pinned();
+    return {std::format("{}{}@{}", kDatasetScheme, revision.id(), revision.commit()), revision,
+            repository.Describe(ChooseDataFile(repository.Names(), data))};
   }
   if (!fs::is_regular_file(data)) {
     throw InputError("there is no data file {}; give a file, hf://datasets/OWNER/NAME or self",
                      data);
   }
   const fs::path path = data;
-  return {std::nullopt, LocalFolder(path.parent_path(), digests).Describe(path.filename())};
+  return {data, std::nullopt, LocalFolder(path.parent_path(), digests).Describe(path.filename())};
 }
 
 }  // namespace quarry

@@ -37,6 +37,8 @@ std::unique_ptr<Source> OpenModel(const std::string& model, const DigestMemo& di
 
 // What a recipe's `data` names: a local file, or the first file of a Hub data set.
 struct DataFile {
+  // As a recipe would name it, with its commit if it has one.
+  std::string pinned_name;
   std::optional<proto::HubRevision> revision;
   proto::SourceFile file;
 };

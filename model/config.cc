@@ -206,6 +206,17 @@ ModelConfig ParseConfig(std::string_view text) {
         "config.json has a 'quantization_config': the model is quantized already; use the "
         "original");
   }
+  for (const std::string& name :
+       Get<std::vector<std::string>>(config, "architectures", std::vector<std::string>())) {
+    if (!name.ends_with("ForCausalLM"))
+      Unimplemented("architectures", name, "a ...ForCausalLM head");
+  }
+  if (Get<json>(config, "auto_map", json::object()).contains("AutoModelForCausalLM")) {
+    throw InputError(
+        "config.json has an 'auto_map': the model brings code of its own, which Quarry does not "
+        "run; remove the key if the model is a plain {}",
+        family.type);
+  }
   Require(config, "hidden_act", "silu");
   Require(config, "is_causal", true);
 

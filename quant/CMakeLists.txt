@@ -6,5 +6,5 @@ quarry_library(quarry_quant_kernels SOURCES cpu/kernels.cc LINKS quarry_row_kern
 
 quarry_library(quarry_quant
   SOURCES cpu/byte_gradient.cc method.cc quantized_matrix.cc rounding.cc sign_round.cc
-          stored_states.cc
+          solve/factor.cc solve/round_matrix.cc solve/sweep.cc stored_states.cc
   LINKS quarry_model quarry_quant_description quarry_quant_kernels)

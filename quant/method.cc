@@ -2,6 +2,7 @@
 
 #include "quant/rounding.h"
 #include "quant/sign_round.h"
+#include "quant/solve/sweep.h"
 
 namespace quarry {
 namespace {
@@ -19,6 +20,8 @@ QuantizedSets RoundToNearest(const TuningProblem& problem) {
 
 QuantizedSets Quantize(std::string_view method, const TuningProblem& problem, Monitor& monitor) {
   if (method == "autoround") return SignRound(problem, monitor);
+  if (method == "gptq") return Gptq(problem, monitor);
+  if (method == "refit") return Refit(problem, monitor);
   TORCH_CHECK(method == "rtn", "this build has no method ", method);
   return RoundToNearest(problem);
 }

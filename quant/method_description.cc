@@ -11,16 +11,18 @@ namespace {
 constexpr std::array kMethods = {
     MethodDescription{
         .name = "autoround", .iterations = 200, .batch_size = 8, .bytes_per_weight = 19},
+    MethodDescription{.name = "gptq", .passes = 1.5, .bytes_per_weight = 24},
+    MethodDescription{.name = "refit", .passes = 2.5, .bytes_per_weight = 30},
     MethodDescription{.name = "rtn", .needs_data = false, .bytes_per_weight = 10},
 };
 
 }  // namespace
 
-const MethodDescription& FindMethod(std::string_view name, int /*bits*/) {
+const MethodDescription& FindMethod(std::string_view name, int bits) {
   std::vector<std::string> names = {"auto"};
   for (const MethodDescription& method : kMethods) names.emplace_back(method.name);
   std::string chosen = Choose("method", name, names);
-  if (chosen == "auto") chosen = "autoround";
+  if (chosen == "auto") chosen = bits >= 3 ? "refit" : "autoround";
   return *std::ranges::find(kMethods, chosen, &MethodDescription::name);
 }
 

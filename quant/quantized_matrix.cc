@@ -31,6 +31,12 @@ at::Tensor QuantizedMatrix::Dequantize() const {
   return weights;
 }
 
+QuantizedMatrix EmptyMatrix(const at::Tensor& weight, const Grid& grid) {
+  const std::vector<int64_t> groups = {weight.size(0), weight.size(1) / grid.group_size};
+  return {weight.new_empty(weight.sizes(), at::kByte), weight.new_empty(groups),
+          weight.new_empty(groups, at::kByte)};
+}
+
 QuantizedMatrix ToMatrix(const QuantizedLayer& layer) {
   return {ToTensor(layer.codes, layer.outputs, at::kByte),
           ToTensor(layer.scales, layer.outputs, at::kHalf).to(at::kFloat),

@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include "model/architecture.h"
+#include "quant/grid.h"
 #include "quant/quantized_layer.h"
 
 namespace quarry {
@@ -18,6 +19,9 @@ struct QuantizedMatrix {
   // In fp32, which is exact.
   at::Tensor Dequantize() const;
 };
+
+// Of the right shapes for `weight`, with nothing in it yet.
+QuantizedMatrix EmptyMatrix(const at::Tensor& weight, const Grid& grid);
 
 QuantizedMatrix ToMatrix(const QuantizedLayer& layer);
 

@@ -28,9 +28,7 @@ Rounding::Rounding(at::Tensor weight, const Grid& grid)
 }
 
 QuantizedMatrix Rounding::Encode() const {
-  const at::IntArrayRef groups = ranges_.sizes().slice(0, 2);
-  QuantizedMatrix matrix{weight_.new_empty(weight_.sizes(), at::kByte), weight_.new_empty(groups),
-                         weight_.new_empty(groups, at::kByte)};
+  QuantizedMatrix matrix = EmptyMatrix(weight_, grid_);
   ForEachRow(
       [codes = View<uint8_t>(matrix.codes), scales = View(matrix.scales),
        zeros = View<uint8_t>(matrix.zeros)](auto& kernels, int64_t i, const RoundingRow& row) {

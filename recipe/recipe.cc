@@ -9,7 +9,6 @@
 #include <limits>
 #include <map>
 #include <set>
-#include <sstream>
 #include <vector>
 
 #include "base/error.h"
@@ -50,8 +49,10 @@ YAML::Node ParseYaml(const std::string& text, const std::string& origin) {
   } catch (const YAML::Exception& error) {
     const bool alias = error.msg.find("anchor") != std::string::npos ||
                        error.msg.find("alias") != std::string::npos;
-    throw InputError("{}, line {}: invalid YAML: {}{}", origin, error.mark.line + 1, error.msg,
-                     alias ? "; put quotes around a pattern that begins with *" : "");
+    throw InputError(
+        "{}, line {}: invalid YAML: {}{}", origin, error.mark.line + 1, error.msg,
+        alias ? "; put quotes around a pattern that begins with *"
+              : "; indent with plain spaces, not tabs, and put each key on a line of its own");
   }
 }
 
@@ -60,29 +61,16 @@ class Reader {
  public:
   explicit Reader(const fs::path& file) : file_(file) {}
 
-  void Set(YAML::Node node, const std::string& setting) {
+  YAML::Node Set(const YAML::Node& root, const std::string& setting) {
     const size_t equals = setting.find('=');
     if (equals == 0 || equals == std::string::npos) {
       throw InputError("--set {}: write KEY=VALUE, such as quantize.scheme=W8A16", setting);
     }
     const std::string origin = "--set " + setting;
-    std::istringstream keys(setting.substr(0, equals));
-    std::string path;
-    for (std::string key; std::getline(keys, key, '.');) {
-      const std::optional<uint64_t> index = WholeNumber(key);
-      if (node.IsSequence() && (!index || *index > node.size())) {
-        throw InputError("{}: '{}' is a list of {}; name an item by its number, from 0", origin,
-                         path, node.size());
-      }
-      if (!node.IsSequence() && !node.IsMap()) {
-        node = YAML::Node(index ? YAML::NodeType::Sequence : YAML::NodeType::Map);
-      }
-      path = Child(path, key);
-      node.reset(node.IsSequence() && index ? node[*index] : node[key]);
-      if (!node.IsDefined()) settings_[path] = origin;
-    }
-    node = ParseYaml(setting.substr(equals + 1), origin);
-    settings_[path] = origin;
+    const std::string value = setting.substr(equals + 1);
+    // To YAML a leading star is an alias; here it can only begin a pattern.
+    return With(root, "", setting.substr(0, equals),
+                value.starts_with('*') ? YAML::Node(value) : ParseYaml(value, origin), origin);
   }
 
   void ReadMessage(const YAML::Node& node, const std::string& path, Message& message) {
@@ -119,6 +107,44 @@ class Reader {
     return keys;
   }
 
+  // `node`, which is at `path`, with `value` at the dotted `keys` below it. What lies on the way is
+  // copied, because an alias may share it.
+  YAML::Node With(const YAML::Node& node, const std::string& path, const std::string& keys,
+                  const YAML::Node& value, const std::string& origin) {
+    const size_t dot = keys.find('.');
+    const std::string key = keys.substr(0, dot);
+    const auto changed = [&](const YAML::Node& old) {
+      if (dot == std::string::npos || old.IsNull()) settings_[Child(path, key)] = origin;
+      return dot == std::string::npos
+                 ? value
+                 : With(old, Child(path, key), keys.substr(dot + 1), value, origin);
+    };
+    YAML::Node copy;
+    if (const std::optional<uint64_t> index = WholeNumber(key)) {
+      size_t size = 0;
+      ForEachItem(node, path, [&](const YAML::Node& item, const std::string&) {
+        if (!node.IsNull()) copy.push_back(size++ == *index ? changed(item) : item);
+      });
+      if (*index > size)
+        throw InputError("{}: '{}' has {} items, numbered from 0", origin, path, size);
+      if (*index == size) copy.push_back(changed(YAML::Node()));
+      return copy;
+    }
+    if (node.IsSequence())
+      throw InputError("{}: '{}' is a list; name an item by its number, from 0", origin, path);
+    if (node.IsScalar() && WholeNumber(path.substr(path.rfind('.') + 1))) {
+      copy[std::ranges::count(path, '.') == 1 ? "format" : "layers"] = node.Scalar();
+    }
+    bool found = false;
+    for (const auto& entry : node) {
+      const bool own = entry.first.Scalar() == key;
+      copy.force_insert(entry.first, own ? changed(entry.second) : YAML::Node(entry.second));
+      found = found || own;
+    }
+    if (!found) copy[key] = changed(YAML::Node());
+    return copy;
+  }
+
   // The --set that gave this value, if any did.
   const std::string* Setting(const std::string& path) const {
     for (auto it = settings_.rbegin(); it != settings_.rend(); ++it) {
@@ -130,6 +156,7 @@ class Reader {
   [[noreturn]] void Fail(const YAML::Node& node, const std::string& path,
                          std::string_view message) const {
     if (const std::string* setting = Setting(path)) throw InputError("{}: {}", *setting, message);
+    if (node.Mark().is_null()) throw InputError("{} with --set: {}", file_.string(), message);
     throw InputError("{}, line {}: {}", file_.string(), node.Mark().line + 1, message);
   }
 
@@ -242,7 +269,7 @@ proto::Recipe LoadRecipe(const fs::path& path, std::span<const std::string> sett
   if (root.IsNull()) root = YAML::Node(YAML::NodeType::Map);
   Reader reader(path);
   if (root.IsMap()) {
-    for (const std::string& setting : settings) reader.Set(root, setting);
+    for (const std::string& setting : settings) root.reset(reader.Set(root, setting));
   }
   proto::Recipe recipe;
   reader.ReadMessage(root, "", recipe);

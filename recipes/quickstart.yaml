@@ -3,10 +3,9 @@
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 quantize:
   scheme: W4A16
-  iterations: 50
 calibration:
   data: self
   samples: 64
-  tokens: 128
+  tokens: 256
 eval:
   samples: 16

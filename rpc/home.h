@@ -28,7 +28,8 @@ class Home {
   std::string MakeToken() const;
 
   void Announce(const std::string& address) const;
-  // Where the home's coordinator listens; nothing if none is running.
+  // Where the home's coordinator listens; nothing if there is none, or it is private to a
+  // `quarry run`.
   std::optional<std::string> AnnouncedAddress() const;
 
  private:

@@ -1,5 +1,6 @@
 #include "worker/stage_host.h"
 
+#include <malloc.h>
 #include <utf8_validity.h>
 
 #include "base/clock.h"
@@ -13,6 +14,7 @@ namespace quarry {
 namespace {
 
 constexpr double kReportSeconds = 0.1;
+constexpr size_t kKeptHeapBytes = 256 << 20;
 
 // Messages may quote users' bytes, which a Protobuf string could not carry.
 std::string Sendable(std::string text) {
@@ -118,6 +120,9 @@ void HostStages(const Channel& channel, StageFinder find, double save_seconds) {
       event.mutable_outcome()->set_failure(Sendable(message.substr(0, message.find('\n'))));
     }
     channel.Send(event);
+    // Small jobs reuse the heap as it is; a large one's should not be held through the rest of a
+    // run.
+    if (mallinfo2().fordblks > kKeptHeapBytes) malloc_trim(0);
   }
 }
 

@@ -134,7 +134,6 @@ std::string JobGraph::Append(const StageDescription& stage, const Message& setti
   job.set_transient(spec.transient);
   job.set_uncached(uncached);
   job.set_label(spec.label);
-  if (spec.block) job.set_block(*spec.block);
   job.set_cost(spec.cost);
   job.set_memory_bytes(kProcessBytes + spec.memory_bytes);
   job.set_result_bytes(spec.result_bytes);

@@ -23,7 +23,6 @@ std::string JobKey(const StageDescription& stage, const google::protobuf::Messag
 // All of a job but its stage and settings; see proto::Job.
 struct JobSpec {
   std::string label;
-  std::optional<int64_t> block;
   JobInputs inputs;
   std::vector<std::string> after;
   bool transient = false;

@@ -41,8 +41,9 @@ void RequireMatches(const proto::Rules& rules, std::string_view key,
     if (rule.optional() || std::ranges::any_of(layers, matches)) continue;
     std::vector<std::string> patterns = layers;
     for (const std::string& layer : layers) {
-      patterns.push_back("*" + layer.substr(layer.rfind('.')));
+      patterns.push_back("*" + fs::path(layer).extension().string());
     }
+    std::erase(patterns, "*");
     throw InputError(
         "the pattern '{}' in quantize.{} matches no layer that can be quantized; did you mean "
         "'{}'? Patterns are globs over whole names such as {}, and the head and embedding always "
@@ -153,7 +154,7 @@ std::vector<proto::PlannedLayer> PlanSet(const proto::Quantize& settings, const 
 std::string OutputName(const proto::Output& output, const Format& format) {
   std::string name = output.has_name() ? output.name() : std::string(format.name());
   if (name.starts_with('.') || name.find_first_of(std::string("/\0", 2)) != std::string::npos ||
-      name.size() > 200 || name == "logs" || name.starts_with("report.")) {
+      name.size() > 200 || name == "logs" || name == "edited" || name.starts_with("report.")) {
     throw InputError("an output cannot be named '{}'; use a plain folder name", name);
   }
   return name;
@@ -182,8 +183,10 @@ ResolvedOutput Resolve(const proto::Recipe& recipe, const proto::Output& output,
       *planned.add_layers() = std::move(layer);
     }
   }
-  RequireMatches(settings.skip(), "skip", names);
   RequireMatches(settings.overrides(), "overrides", names);
+  // These stay in float anyway.
+  names.insert(names.end(), {"lm_head", "model.embed_tokens"});
+  RequireMatches(settings.skip(), "skip", names);
   if (resolved.grids.empty()) {
     throw InputError("output '{}' would quantize no layer ({}); leave at least one", planned.name(),
                      planned.layers(0).reason());

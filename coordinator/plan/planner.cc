@@ -34,11 +34,18 @@ class Planner {
         graph_(plan_, home.value_or("")),
         model_(recipe.model(), digests_, graph_),
         architecture_(model_.architecture()),
-        recipe_(*plan_.mutable_recipe() = recipe) {
+        recipe_(*plan_.mutable_recipe() = recipe),
+        samples_(recipe_, model_, digests_, graph_) {
     recipe_.set_model(model_.name());
-    ApplyDataDefaults(recipe_, model_);
     std::vector<std::string> notes;
     outputs_ = ResolveOutputs(recipe_, architecture_, notes);
+    const std::string beyond = BlockPrefix(architecture_, architecture_.blocks);
+    if (const auto next = model_.tensors().lower_bound(beyond);
+        next != model_.tensors().end() && next->first.starts_with(beyond)) {
+      notes.push_back(std::format(
+          "the checkpoint has blocks beyond the {} of config.json; they are copied unchanged",
+          architecture_.blocks));
+    }
     plan_.mutable_notes()->Add(notes.begin(), notes.end());
   }
 
@@ -69,9 +76,7 @@ class Planner {
   }
 
  private:
-  std::string Samples(Purpose purpose) {
-    return AddSamples(recipe_, purpose, model_, digests_, checks_, graph_);
-  }
+  std::string Samples(Purpose purpose) { return samples_.Add(purpose, checks_); }
 
   void AddChecks() {
     std::map<std::string, proto::CheckTask> tasks;
@@ -98,7 +103,7 @@ class Planner {
 
   // One step of `pass`: the embedding, or a block.
   std::string AddForward(const Pass& pass, std::optional<int64_t> block, JobInputs inputs) {
-    const proto::Data& data = DataFor(recipe_, pass.purpose);
+    const proto::Data& data = samples_.Section(pass.purpose);
     const bool eval = pass.purpose == Purpose::kEval;
     proto::ForwardTask task;
     *task.mutable_weights() = WeightsFor(
@@ -115,7 +120,6 @@ class Planner {
         eval ? kEvalStage : kCacheInputsStage, task,
         {.label = std::format("{} {} of {}", eval ? "eval" : "cache",
                               block ? std::format("block {}", *block) : "embedding", pass.subject),
-         .block = block,
          .inputs = std::move(inputs),
          .after = checks_,
          .transient = !kept,
@@ -194,7 +198,6 @@ class Planner {
     return graph_.Add(
         kTuneStage, task,
         {.label = std::format("tune block {} of {}", block, output.planned.name()),
-         .block = block,
          .inputs = method.needs_data ? activations : JobInputs(),
          .after = checks_,
          .cost = estimate.cost,
@@ -212,7 +215,6 @@ class Planner {
     const uint64_t weights = BlockWeights(architecture_);
     return graph_.Add(kPackStage, task,
                       {.label = std::format("pack block {} of {}", block, output.planned.name()),
-                       .block = block,
                        .inputs = {{"quantized", quantized}},
                        .cost = CopyCost(weights),
                        .memory_bytes = 2 * weights,
@@ -277,6 +279,7 @@ class Planner {
   SourceModel model_;
   const Architecture& architecture_;
   proto::Recipe& recipe_;
+  SamplePlanner samples_;
   std::vector<ResolvedOutput> outputs_;
   // The jobs that any computation waits for.
   std::vector<std::string> checks_;

@@ -10,49 +10,15 @@ namespace {
 constexpr int64_t kSmallModelWeights = 1'000'000'000;
 constexpr int64_t kMaxTokens = 1 << 28;
 
-std::string Section(Purpose purpose) { return purpose == Purpose::kEval ? "eval" : "calibration"; }
+std::string Name(Purpose purpose) { return purpose == Purpose::kEval ? "eval" : "calibration"; }
 
-void CheckSize(const proto::Data& data, const std::string& section, const SourceModel& model) {
-  const int64_t limit = model.config().max_positions;
-  if (data.tokens() < 2 || data.tokens() > limit) {
-    throw InputError("{}.tokens is {}, but must be from 2 to this model's limit of {}", section,
-                     data.tokens(), limit);
-  }
-  if (int64_t{data.samples()} * data.tokens() > kMaxTokens) {
-    throw InputError("{} asks for more than {} tokens; lower its samples", section, kMaxTokens);
-  }
-}
-
-std::string AddSelf(const proto::Recipe& recipe, Purpose purpose, SourceModel& model, JobSpec spec,
-                    JobGraph& graph) {
-  const proto::Data& data = DataFor(recipe, purpose);
-  const Architecture& a = model.architecture();
-  const std::optional<int64_t> first_token = model.config().first_token;
-  if (!first_token) {
-    throw InputError(
-        "'self' begins each sample with the bos_token_id or eos_token_id of config.json, which "
-        "has neither; set {}.data to a text file",
-        Section(purpose));
-  }
-  proto::SampleTask task;
-  *task.mutable_weights() = model.Weights(ModelTensors(a));
-  task.set_seed(recipe.seed());
-  task.set_stream(purpose == Purpose::kEval ? 1 : 0);
-  task.set_samples(data.samples());
-  task.set_tokens(data.tokens());
-  task.set_first_token(*first_token);
-
-  const int64_t batch = std::min<int64_t>(data.samples(), SamplingBatch(a, data.tokens()));
-  // Small batches wait for memory rather than for arithmetic.
-  const int64_t rounds = (data.samples() + batch - 1) / batch * data.tokens();
-  spec.cost = 2.0 * static_cast<double>(model.size()) * static_cast<double>(rounds * (batch + 24));
-  spec.memory_bytes = sizeof(float) * model.size() + batch * KeyValueBytes(a, data.tokens());
-  return graph.Add(kSampleStage, task, spec);
-}
+int64_t Tokens(const proto::Data& data) { return int64_t{data.samples()} * data.tokens(); }
 
 }  // namespace
 
-void ApplyDataDefaults(proto::Recipe& recipe, const SourceModel& model) {
+SamplePlanner::SamplePlanner(proto::Recipe& recipe, SourceModel& model, const DigestMemo& digests,
+                             JobGraph& graph)
+    : recipe_(recipe), model_(model), digests_(digests), graph_(graph) {
   proto::Data& calibration = *recipe.mutable_calibration();
   if (!calibration.has_data()) {
     calibration.set_data(model.size() < kSmallModelWeights ? "self"
@@ -67,43 +33,98 @@ void ApplyDataDefaults(proto::Recipe& recipe, const SourceModel& model) {
   if (!eval.has_data()) eval.set_data(calibration.data());
   if (!eval.has_samples()) eval.set_samples(32);
   if (!eval.has_tokens()) eval.set_tokens(calibration.tokens());
+  CheckSize(Purpose::kCalibration);
+  CheckSize(Purpose::kEval);
 }
 
-const proto::Data& DataFor(const proto::Recipe& recipe, Purpose purpose) {
-  return purpose == Purpose::kEval ? recipe.eval() : recipe.calibration();
+const proto::Data& SamplePlanner::Section(Purpose purpose) const {
+  return purpose == Purpose::kEval ? recipe_.eval() : recipe_.calibration();
 }
 
-std::string AddSamples(const proto::Recipe& recipe, Purpose purpose, SourceModel& model,
-                       const DigestMemo& digests, const std::vector<std::string>& checks,
-                       JobGraph& graph) {
-  const proto::Data& data = DataFor(recipe, purpose);
-  const std::string section = Section(purpose);
-  CheckSize(data, section, model);
-  const uint64_t tokens = uint64_t{data.samples()} * data.tokens();
-  JobSpec spec{.result_bytes = tokens * sizeof(int32_t)};
-  if (data.data() == "self") {
-    spec.label = std::format("sample {} text", section);
-    spec.after = checks;
-    return AddSelf(recipe, purpose, model, spec, graph);
+void SamplePlanner::CheckSize(Purpose purpose) const {
+  const proto::Data& data = Section(purpose);
+  const int64_t limit = model_.config().max_positions;
+  if (data.tokens() < 2 || data.tokens() > limit) {
+    throw InputError("{}.tokens is {}, but must be from 2 to this model's limit of {}",
+                     Name(purpose), data.tokens(), limit);
   }
+  if (Tokens(data) > kMaxTokens) {
+    throw InputError("{} asks for more than {} tokens; lower its samples", Name(purpose),
+                     kMaxTokens);
+  }
+}
 
-  const DataFile source = OpenData(data.data(), digests);
-  graph.SetOrigin(source.file, source.revision);
-  proto::CalibrateTask task;
-  *task.mutable_data() = source.file;
-  if (model.folder().Has("tokenizer.json"))
-    *task.mutable_tokenizer() = model.File("tokenizer.json");
-  task.set_vocabulary(model.architecture().vocabulary);
+std::string SamplePlanner::Add(Purpose purpose, const std::vector<std::string>& checks) {
+  const uint64_t bytes = Tokens(Section(purpose)) * sizeof(int32_t);
+  return Section(purpose).data() == "self"
+             ? AddSelf(purpose, {.after = checks, .result_bytes = bytes})
+             : AddText(purpose, {.result_bytes = bytes});
+}
+
+std::string SamplePlanner::AddSelf(Purpose purpose, JobSpec spec) {
+  const proto::Data& data = Section(purpose);
+  const Architecture& a = model_.architecture();
+  const std::optional<int64_t> first_token = model_.config().first_token;
+  if (!first_token) {
+    throw InputError(
+        "'self' begins each sample with the bos_token_id or eos_token_id of config.json, which "
+        "has neither; set {}.data to a text file",
+        Name(purpose));
+  }
+  proto::SampleTask task;
+  *task.mutable_weights() = model_.Weights(ModelTensors(a));
+  task.set_seed(recipe_.seed());
+  task.set_stream(purpose == Purpose::kEval ? 1 : 0);
   task.set_samples(data.samples());
   task.set_tokens(data.tokens());
-  task.set_section(section);
-  if (purpose == Purpose::kEval && data.data() == recipe.calibration().data()) {
-    task.set_skip(recipe.calibration().samples());
-    task.set_skip_tokens(recipe.calibration().tokens());
+  task.set_first_token(*first_token);
+
+  const int64_t batch = std::min<int64_t>(data.samples(), SamplingBatch(a, data.tokens()));
+  const int64_t rounds = (data.samples() + batch - 1) / batch * data.tokens();
+  spec.label = std::format("sample {} text", Name(purpose));
+  // Small batches wait for memory rather than for arithmetic.
+  spec.cost = 2.0 * static_cast<double>(model_.size()) * static_cast<double>(rounds * (batch + 24));
+  spec.memory_bytes = sizeof(float) * model_.size() + batch * KeyValueBytes(a, data.tokens());
+  return graph_.Add(kSampleStage, task, spec);
+}
+
+const proto::SourceFile& SamplePlanner::Open(Purpose purpose) {
+  const std::string data(Section(purpose).data());
+  if (const auto found = files_.find(data); found != files_.end()) return found->second;
+  const DataFile source = OpenData(data, digests_);
+  graph_.SetOrigin(source.file, source.revision);
+  for (proto::Data* section : {recipe_.mutable_calibration(), recipe_.mutable_eval()}) {
+    if (section->data() == data) section->set_data(source.pinned_name);
   }
-  spec.label = std::format("tokenize {} text", section);
-  spec.cost = 1e10 + 2e5 * static_cast<double>(tokens);
-  return graph.Add(kCalibrateStage, task, spec);
+  return files_[source.pinned_name] = source.file;
+}
+
+std::string SamplePlanner::AddText(Purpose purpose, JobSpec spec) {
+  const proto::Data& data = Section(purpose);
+  proto::CalibrateTask task;
+  const proto::SourceFile& file = *task.mutable_data() = Open(purpose);
+  if (model_.folder().Has("tokenizer.json"))
+    *task.mutable_tokenizer() = model_.File("tokenizer.json");
+  task.set_vocabulary(model_.architecture().vocabulary);
+  task.set_samples(data.samples());
+  task.set_tokens(data.tokens());
+  task.set_section(Name(purpose));
+  // By content, so that a copy or a link of the calibration text is held out too.
+  const auto calibration = files_.find(recipe_.calibration().data());
+  if (purpose == Purpose::kEval && calibration != files_.end() &&
+      calibration->second.digest() == file.digest()) {
+    task.set_skip(recipe_.calibration().samples());
+    task.set_skip_tokens(recipe_.calibration().tokens());
+  }
+  if (!file.name().ends_with(".parquet") && static_cast<int64_t>(file.size()) < Tokens(data) / 2) {
+    throw InputError(
+        "too little {0} text: {1} has {2} bytes, but {3} samples of {4} need {5} tokens; give more "
+        "text, or lower {0}.samples or {0}.tokens",
+        Name(purpose), file.name(), file.size(), data.samples(), data.tokens(), Tokens(data));
+  }
+  spec.label = std::format("tokenize {} text", Name(purpose));
+  spec.cost = 1e10 + 2e5 * static_cast<double>(Tokens(data));
+  return graph_.Add(kCalibrateStage, task, spec);
 }
 
 }  // namespace quarry

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -9,18 +10,34 @@
 
 namespace quarry {
 
-// Fills in the defaults of `calibration` and `eval`.
-void ApplyDataDefaults(proto::Recipe& recipe, const SourceModel& model);
-
 enum class Purpose { kCalibration, kEval };
 
-// The recipe's section for that purpose.
-const proto::Data& DataFor(const proto::Recipe& recipe, Purpose purpose);
+// Plans the token windows of calibration and eval, which never overlap.
+class SamplePlanner {
+ public:
+  // Fills in the defaults of both sections of `recipe`. A Hub data set is pinned there to its
+  // commit once it is used.
+  SamplePlanner(proto::Recipe& recipe, SourceModel& model, const DigestMemo& digests,
+                JobGraph& graph);
 
-// Adds the job that makes the section's token windows, and returns its key. Eval's never overlap
-// calibration's. Sampling from the model waits for the jobs `checks`.
-std::string AddSamples(const proto::Recipe& recipe, Purpose purpose, SourceModel& model,
-                       const DigestMemo& digests, const std::vector<std::string>& checks,
-                       JobGraph& graph);
+  const proto::Data& Section(Purpose purpose) const;
+
+  // Adds the job that makes the windows, and returns its key. Sampling from the model waits for
+  // the jobs `checks`. If both are needed, add calibration's first.
+  std::string Add(Purpose purpose, const std::vector<std::string>& checks);
+
+ private:
+  void CheckSize(Purpose purpose) const;
+  std::string AddSelf(Purpose purpose, JobSpec spec);
+  std::string AddText(Purpose purpose, JobSpec spec);
+  const proto::SourceFile& Open(Purpose purpose);
+
+  proto::Recipe& recipe_;
+  SourceModel& model_;
+  const DigestMemo& digests_;
+  JobGraph& graph_;
+  // By the recipe's `data`.
+  std::map<std::string, proto::SourceFile> files_;
+};
 
 }  // namespace quarry

@@ -103,6 +103,42 @@ void SignStep(const RoundingRow& row, const float* gradient, float rate, float* 
   }
 }
 
+void RoundColumns(const ColumnRun& run) {
+  // Four vectors at once hide the latency of the sums.
+  constexpr int kVectors = 4;
+  constexpr int64_t kLanes = hn::MaxLanes(Floats());
+  static_assert(kSolvedRows % (kVectors * kLanes) == 0);
+  for (int64_t first = 0; first < kSolvedRows; first += kVectors * kLanes) {
+    const auto at = [&](int64_t line, int vector)
+                        HWY_ATTR { return Place<true>{line + first + vector * kLanes, kLanes}; };
+    Vec costs[kVectors] = {};
+    for (int64_t k = 0; k < run.columns; ++k) {
+      Vec values[kVectors];
+      for (int v = 0; v < kVectors; ++v) values[v] = at(k * kSolvedRows, v).Load(run.values);
+      for (int64_t j = 0; j < k; ++j) {
+        const Vec share = Splat(run.feedback[k * run.feedback_stride + j]);
+        HWY_UNROLL(4)
+        for (int v = 0; v < kVectors; ++v) {
+          values[v] = hn::MulAdd(at(j * kSolvedRows, v).Load(run.errors), share, values[v]);
+        }
+      }
+      HWY_UNROLL(4)
+      for (int v = 0; v < kVectors; ++v) {
+        const auto own = at(k * kSolvedRows, v);
+        const auto grid = at(k * run.grid_stride, v);
+        const Vec scale = grid.Load(run.scales);
+        const Vec level = hn::Clamp(hn::Round(hn::Div(values[v], scale)), grid.Load(run.lowest),
+                                    grid.Load(run.highest));
+        const Vec miss = hn::NegMulAdd(level, scale, values[v]);
+        costs[v] = hn::MulAdd(hn::Mul(miss, miss), Splat(run.importance[k]), costs[v]);
+        own.Store(level, run.levels);
+        own.Store(hn::NegMulAdd(level, scale, own.Load(run.weights)), run.errors);
+      }
+    }
+    for (int v = 0; v < kVectors; ++v) at(0, v).Store(costs[v], run.costs);
+  }
+}
+
 void AddMagnitudes(const float* x, int64_t size, float* sums) {
   Walk(size,
        [&](auto at) HWY_ATTR { at.Store(hn::Add(at.Load(sums), hn::Abs(at.Load(x))), sums); });
@@ -144,9 +180,9 @@ void FromSums(const int32_t* sums, float factor, const float* factors, int64_t s
 }  // namespace
 
 const QuantKernels* QuantKernelTable() {
-  static constexpr QuantKernels kTable = {Measure,    Encode,        Dequantize,
-                                          SignStep,   AddMagnitudes, RaisePeaks,
-                                          ToUnsigned, ToSigned,      FromSums};
+  static constexpr QuantKernels kTable = {Measure,      Encode,        Dequantize, SignStep,
+                                          RoundColumns, AddMagnitudes, RaisePeaks, ToUnsigned,
+                                          ToSigned,     FromSums};
   return &kTable;
 }
 

@@ -17,7 +17,35 @@ struct RoundingRow {
   GroupRange* ranges;
 };
 
-// SIMD kernels over one row.
+// Rows that are rounded side by side, one to a lane.
+inline constexpr int64_t kSolvedRows = 64;
+
+// Some columns of kSolvedRows rows, rounded one after another. Each takes in the errors of those
+// before it. Arrays have one line of kSolvedRows values for each column, unless stated.
+struct ColumnRun {
+  int64_t columns;
+  const float* weights;
+  // The weights plus what they have taken in from before the run.
+  const float* values;
+  // feedback[k * feedback_stride + j]: the share of column j's error that column k takes in.
+  const float* feedback;
+  int64_t feedback_stride;
+  // One for each column: the cost of its squared rounding error.
+  const float* importance;
+  // A `grid_stride` of 0 gives all columns the one line; otherwise it is kSolvedRows.
+  const float* scales;
+  const float* lowest;
+  const float* highest;
+  int64_t grid_stride;
+
+  float* levels;
+  // Weight less rounded weight.
+  float* errors;
+  // One line.
+  float* costs;
+};
+
+// SIMD kernels, each over one row unless stated.
 struct QuantKernels {
   // Sets the ranges to the groups' whole extent.
   void (*measure)(const RoundingRow& row);
@@ -26,6 +54,8 @@ struct QuantKernels {
   // Moves offsets and shares by `rate` against the sign of their gradient, given that of the
   // dequantized weights, and dequantizes anew. No gradient is stored.
   void (*sign_step)(const RoundingRow& row, const float* gradient, float rate, float* dequantized);
+
+  void (*round_columns)(const ColumnRun& run);
 
   // For 8-bit products.
 

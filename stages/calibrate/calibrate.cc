@@ -46,8 +46,9 @@ class Windows {
         "too little {} text: {} has {} tokens, but {} samples of {}{} need {}; give more text, or "
         "lower {}.samples or {}.tokens{}",
         section, task_.data().name(), tokens_.size(), task_.samples(), task_.tokens(),
-        skipped_ > 0 ? std::format(" after the {} of calibration", skipped_) : "", needed_, section,
-        section, section == "eval" ? ", or set eval.data or 'eval: false'" : "");
+        skipped_ > 0 ? std::format(" after the {} that the calibration section reserves", skipped_)
+                     : "",
+        needed_, section, section, section == "eval" ? ", or set eval.data or 'eval: false'" : "");
   }
 
  private:

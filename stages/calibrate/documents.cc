@@ -64,9 +64,17 @@ void ReadJsonLines(const fs::path& path, const std::string& name, const Document
       if (!ids->is_array() || !std::ranges::all_of(*ids, &json::is_number_integer)) {
         throw InputError("{}: 'input_ids' must be a list of whole numbers", Place(name, number));
       }
-      return sink.ids(ids->get<std::vector<int64_t>>(), Place(name, number));
+      const json mask = row.value("attention_mask", json());
+      std::vector<int64_t> unpadded;
+      for (size_t i = 0; i < ids->size(); ++i) {
+        const bool padding =
+            mask.is_array() && i < mask.size() && (mask[i] == 0 || mask[i] == false);
+        if (!padding) unpadded.push_back((*ids)[i]);
+      }
+      return sink.ids(unpadded, Place(name, number));
     }
     const auto text = row.find("text");
+    if (text != row.end() && text->is_null()) return true;
     if (text == row.end() || !text->is_string()) {
       throw InputError("{} has neither a string 'text' nor 'input_ids'; give each row one of them",
                        Place(name, number));

@@ -27,7 +27,7 @@ def assert_says(message, words):
         ("outputs: [autoround]", ["mean 'auto_round'"]),
         ("outputs: [auto_round, auto_round]", ["its own 'name'"]),
         ("outputs: [{format: auto_round, name: ../up}]", ["plain folder name"]),
-        ("quantize: {skip: [lm_haed]}", ["'lm_haed'", "matches no layer", "optional"]),
+        ("quantize: {skip: [lm_haed]}", ["'lm_haed'", "mean 'lm_head'", "optional"]),
         ("quantize: {skip: [down_proj]}", ["mean '*.down_proj'"]),
         ("quantize: {skip: ['*.mlp.gate']}", ["matches no layer"]),
         ("quantize: {skip: ['*']}", ["no layer", "leave at least one"]),
@@ -71,6 +71,8 @@ def test_mistakes_on_the_command_line(quarry, recipe):
             {"model_type": "qwen2", "use_sliding_window": True, "max_window_layers": 1},
             ["use_sliding_window"],
         ),
+        ({"architectures": ["LlamaForSequenceClassification"]}, ["ForCausalLM"]),
+        ({"auto_map": {"AutoModelForCausalLM": "own.Model"}}, ["code of its own"]),
         ({"quantization_config": {}}, ["quantized already"]),
         ({"intermediate_size": 512}, ["shape", "own config"]),
         ({"num_hidden_layers": 4}, ["lacks 9 tensors"]),
@@ -116,7 +118,8 @@ def test_damaged_shards_cost_nothing_that_was_computed(quarry, recipe, tmp_path)
 @pytest.mark.parametrize(
     ("name", "content", "words"),
     [
-        ("a.txt", b"", ["too little calibration text", "has 0 tokens", "need 1024", "lower"]),
+        ("a.txt", b"", ["too little calibration text", "has 0 bytes", "need 1024", "lower"]),
+        ("a.txt", b"the " * 500, ["too little calibration text", "tokens, but 16", "need 1024"]),
         (
             "a.jsonl",
             b'{"input_ids": [5]}\n' * 1100,
@@ -132,7 +135,7 @@ def test_damaged_shards_cost_nothing_that_was_computed(quarry, recipe, tmp_path)
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_data_mistakes(quarry, recipe, name, content, words):
-    (quarry.folder / name).write_bytes(content)
+    (quarry.folder / name).write_bytes(content + b"\n" * 600 if "line" in words[0] else content)
     quarry.write(recipe | {"calibration": recipe["calibration"] | {"data": name}})
     assert_says(quarry.refusal(), words)
 

@@ -57,7 +57,7 @@ def test_cancel_stops_a_running_job(quarry, recipe, address):
 
 
 def test_a_failed_run_resumes_once_its_input_is_mended(quarry, recipe, address, text, tmp_path):
-    (tmp_path / "short.txt").write_text("Too short.")
+    (tmp_path / "short.txt").write_text("Too short. " * 60)
     quarry.write(recipe | {"calibration": recipe["calibration"] | {"data": "short.txt"}})
     quarry.start("worker")
     failed = quarry("submit", quarry.recipe, "--wait", status=2)

@@ -19,7 +19,10 @@ def slow_recipe(tiny, text):
         "quantize": {"iterations": 80},
         "calibration": {"data": text, "samples": 16, "tokens": 64},
         "eval": {"data": "self", "samples": 4},
-        "outputs": [{"format": "auto_round", "quantize": {"method": "autoround"}}],
+        "outputs": [
+            {"format": "auto_round", "quantize": {"method": "autoround"}},
+            {"format": "auto_round", "name": "refit", "quantize": {"method": "refit"}},
+        ],
     }
 
 
@@ -136,4 +139,4 @@ def test_kill_in_a_cluster(quarry, slow_recipe, undisturbed, seed):
     assert digests(quarry.out / "auto_round") == files
     log = quarry("logs", run).stdout
     assert_no_tuning_twice(log)
-    assert sum(job.startswith("tune") for job in finished_jobs(log)) == 3
+    assert sum(job.startswith("tune") for job in finished_jobs(log)) == 6

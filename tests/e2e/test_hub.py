@@ -59,6 +59,13 @@ def test_the_python_tools_cache_is_used(quarry, hub, cache):
     assert not [path for path, _, _ in hub.requests if "/resolve/" in path]
 
 
+def test_a_newer_commit_leaves_the_python_tools_copy_usable(quarry, hub, cache, tiny, tmp_path):
+    snapshot_download("org/tiny", cache_dir=cache, endpoint=hub.url, token=False)
+    hub.push("org/tiny", make_model(tmp_path / "newer", seed=1))
+    quarry.plan()
+    assert_fetched(cache, tiny)
+
+
 def test_a_plan_reads_only_headers(quarry, hub):
     sent = []
     hub.tamper = lambda body, start: sent.append(len(body)) or body
@@ -135,5 +142,6 @@ def test_a_data_set_is_read_from_its_training_split(quarry, hub, text, tmp_path)
         )
     hub.push("org/data", tmp_path / "data")
     report = quarry.run("--set", "eval={data: 'hf://datasets/org/data', samples: 4}")
+    assert sum(path.endswith("org/data/revision/main") for path, _, _ in hub.requests) == 1
     assert "fetch train-0.parquet" in report["done"]
     assert any(path.startswith("/datasets/org/data/resolve/") for path, _, _ in hub.requests)

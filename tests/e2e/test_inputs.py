@@ -31,6 +31,26 @@ def test_text_gives_the_same_model_however_it_is_saved(quarry, recipe, text, tmp
     for size in (10, 64, 5000):
         rows = [ids[i : i + size] for i in range(0, len(ids), size)]
         assert weights(quarry, write_rows(tmp_path / "ids.jsonl", "input_ids", rows)) == expected
+    padded = {"input_ids": [0, 0, *ids], "attention_mask": [0, 0] + [1] * len(ids)}
+    (tmp_path / "padded.jsonl").write_text(json.dumps(padded))
+    assert weights(quarry, "padded.jsonl") == expected
+
+
+def test_a_copy_of_the_calibration_text_is_still_held_out(quarry, recipe, text, tmp_path):
+    quarry.write(recipe)
+    expected = quarry.run()["outputs"]
+    (tmp_path / "copy.txt").write_text(text.read_text())
+    assert quarry.run("--set", "eval.data=copy.txt")["outputs"] == expected
+
+
+def test_a_setting_changes_only_its_own_key(quarry, tiny):
+    shared = "calibration: &same {data: self, samples: 8}\neval: *same\noutputs: [auto_round]"
+    quarry.recipe.write_text(f"model: {tiny}\n{shared}")
+    settings = ["eval.samples=2", "outputs.0.name=mine", "quantize.skip=*.o_proj"]
+    plan = quarry.plan(*(f"--set={setting}" for setting in settings))
+    assert (plan["calibration"]["samples"], plan["eval"]["samples"]) == (8, 2)
+    assert plan["outputs"][0]["name"] == "mine"
+    assert plan["outputs"][0]["layers"][3]["scheme"] is None
 
 
 def test_every_document_counts_in_jsonl_and_parquet(quarry, recipe, tmp_path):
@@ -80,7 +100,7 @@ eval: off
 def test_the_plan_shows_each_decision(quarry, tmp_path):
     model = make_model(tmp_path / "model", hidden_size=192, num_attention_heads=6)
     rules = {
-        "skip": ["*.down_proj", {"layers": "*.experts.*", "optional": True}],
+        "skip": ["*.down_proj", "lm_head", {"layers": "*.experts.*", "optional": True}],
         "overrides": [{"layers": "*.0.self_attn.q_proj", "scheme": "W8A16"}],
     }
     plain = {"format": "auto_round", "name": "plain", "quantize": {"skip": [], "overrides": []}}

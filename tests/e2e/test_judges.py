@@ -107,7 +107,7 @@ def held_out(count, tokens):
 
 @pytest.mark.parametrize("symmetric", [True, False])
 def test_every_scheme_loads_and_tuning_beats_rounding(quarry, recipe, tiny, symmetric):
-    methods = ["rtn", "autoround"]
+    methods = ["rtn", "autoround", "gptq", "refit"]
     outputs = [
         output(f"{method}{bits}", method=method, scheme=f"W{bits}A16", symmetric=symmetric)
         for bits in (2, 3, 4, 8)

@@ -11,7 +11,7 @@ from harness import QUARRY, Quarry, digests
 from models import make_model
 
 
-@pytest.mark.parametrize("method", ["autoround"])
+@pytest.mark.parametrize("method", ["autoround", "gptq", "refit"])
 def test_workers_and_threads_do_not_change_the_bytes(recipe, method, tmp_path):
     results = []
     for workers, threads in [(1, 1), (2, 1), (1, 3)]:
@@ -103,7 +103,10 @@ def test_the_users_own_files_are_never_lost(quarry, recipe):
     notes.unlink()
     quarry.run()
     notes.write_text("mine")
-    quarry.run("--set", "quantize.scheme=W8A16")
+    notes.with_name("generation_config.json").write_text("mended")
+    run = quarry.run("--set", "quantize.scheme=W8A16")["run"]
+    edited = (quarry.out / "edited" / run / "auto_round").iterdir()
+    assert {path.name: path.read_text() for path in edited} == {"generation_config.json": "mended"}
     assert json.loads(notes.with_name("quantization_config.json").read_text())["bits"] == 8
     assert notes.read_text() == "mine"
 

@@ -154,7 +154,7 @@ class Methods : public testing::TestWithParam<const char*> {
   at::Tensor x_ = at::randn({8, 48, 12}).matmul(at::randn({12, 64})).div(4);
 };
 
-INSTANTIATE_TEST_SUITE_P(Tuned, Methods, testing::Values("autoround"),
+INSTANTIATE_TEST_SUITE_P(Tuned, Methods, testing::Values("autoround", "gptq", "refit"),
                          [](const auto& test) { return test.param; });
 
 TEST_P(Methods, BeatPlainRoundingWithAnySetsLeftInFloat) {

@@ -175,6 +175,23 @@ TEST_F(Scheduling, HandsTheLastSavedStateToTheNextAttempt) {
   EXPECT_FALSE(store_.Has(second.saved_state()));
 }
 
+TEST_F(Scheduling, KeepsTheSavedStateThroughFailures) {
+  scheduler_->Start("a", ChainPlan(1));
+  const proto::Assignment first = Claim();
+  proto::Progress progress;
+  *progress.mutable_saved_state() = Write("state");
+  ASSERT_TRUE(scheduler_->Heartbeat(first.job().key(), first.token(), progress));
+  proto::Outcome failed;
+  failed.set_failure("the disk is full");
+  for (const bool offered : {true, true, false}) {
+    EXPECT_EQ(Claim().has_saved_state(), offered);
+    Finish(Claim(), failed);
+  }
+  ASSERT_EQ(State(), RunStatus::FAILED);
+  scheduler_->Start("a", ChainPlan(1));
+  EXPECT_EQ(ReadFile(store_.Path(Claim().saved_state())), "state");
+}
+
 TEST_F(Scheduling, BoundsRetriesAcrossRestartsAndResumes) {
   scheduler_->Start("a", ChainPlan(2));
   ASSERT_TRUE(Succeed(Claim()));

@@ -1,0 +1,73 @@
+#include "quant/solve/factor.h"
+
+#include <ATen/Parallel.h>
+#include <ATen/ops/linalg_cholesky_ex.h>
+#include <ATen/ops/linalg_solve_triangular.h>
+
+#include "model/cpu/parallel.h"
+
+namespace quarry {
+namespace {
+
+// LAPACK's sums depend on its number of threads.
+class OneThread {
+ public:
+  OneThread() { at::set_num_threads(1); }
+  OneThread(const OneThread&) = delete;
+  OneThread& operator=(const OneThread&) = delete;
+  ~OneThread() { at::set_num_threads(threads_); }
+
+ private:
+  int threads_ = at::get_num_threads();
+};
+
+at::Tensor Falling(const at::Tensor& values) {
+  return values.argsort(/*stable=*/true, -1, /*descending=*/true);
+}
+
+at::Tensor Order(const at::Tensor& strength, int64_t group_size) {
+  if (group_size == 0) return Falling(strength);
+  const at::Tensor grouped = strength.view({-1, group_size});
+  const at::Tensor groups = Falling(grouped.amax(1));
+  return Falling(grouped).index_select(0, groups).add(groups.unsqueeze(1), group_size).flatten();
+}
+
+}  // namespace
+
+Factor::Factor(const at::Tensor& hessian, int64_t group_size, double damping)
+    : order_(Order(hessian.diagonal().contiguous(), group_size)), damping_(damping) {
+  const OneThread one_thread;
+  const at::Tensor backward = order_.flip(0);
+  const at::Tensor strength = hessian.diagonal().index_select(0, backward);
+  TORCH_CHECK(strength.isfinite().all().item<bool>(), "a layer's inputs are not finite");
+  // By the median, because a few inputs can be thousands of times as strong as the rest. The other
+  // terms cover inputs that are mostly or wholly dead.
+  const at::Tensor typical = strength.median().add(strength.mean(), 1e-4).add(1e-20);
+  for (;; damping_ *= 10) {
+    const at::Tensor damped = hessian.index_select(0, backward).index_select(1, backward);
+    damped.diagonal().add_(strength.mul(0.01).add(typical), damping_);
+    const auto [lower, failure] = at::linalg_cholesky_ex(damped);
+    if (failure.item<int>() != 0) continue;
+    importance_ = lower.diagonal().square().flip(0);
+    feedback_ = lower.div_(lower.diagonal().clone()).t().flip({0, 1}).contiguous();
+    return;
+  }
+}
+
+at::Tensor Factor::Solve(const at::Tensor& rows) const {
+  // In `order_`, the Hessian is feedbackᵀ * diag(importance) * feedback.
+  at::Tensor result = rows.new_empty(rows.sizes());
+  const auto parts = rows.split(256);
+  const auto results = result.split(256);
+  ParallelFor(std::ssize(parts), [&](int64_t i) {
+    const auto divide = [](const at::Tensor& x, const at::Tensor& triangle, bool upper) {
+      return at::linalg_solve_triangular(triangle, x, upper, /*left=*/false,
+                                         /*unitriangular=*/true);
+    };
+    const at::Tensor half = divide(parts[i].index_select(1, order_), feedback_, false);
+    results[i].index_copy_(1, order_, divide(half.div_(importance_), feedback_.t(), true));
+  });
+  return result;
+}
+
+}  // namespace quarry

@@ -1,0 +1,242 @@
+#include "quant/solve/round_matrix.h"
+
+#include <algorithm>
+#include <array>
+#include <numbers>
+#include <span>
+#include <vector>
+
+#include "model/cpu/matmul.h"
+#include "model/cpu/parallel.h"
+#include "quant/cpu/kernels.h"
+
+namespace quarry {
+namespace {
+
+using Line = std::array<float, kSolvedRows>;
+using Lines = std::vector<Line>;
+
+// The grids of kSolvedRows rows, in one line or in one for each column.
+struct Grids {
+  explicit Grids(int64_t lines) : scales(lines), lowest(lines), highest(lines) {}
+
+  void Set(int64_t line, int64_t row, const GroupGrid& grid, bool stays_zero) {
+    scales[line][row] = grid.scale;
+    lowest[line][row] = stays_zero ? 0 : grid.lowest;
+    highest[line][row] = stays_zero ? 0 : grid.highest;
+  }
+
+  Lines scales;
+  Lines lowest;
+  Lines highest;
+};
+
+struct Shares {
+  float low;
+  float high;
+};
+
+// How much of a group's extremes candidate `index` of `count` spans. The fewer the levels, the more
+// clipping can pay.
+Shares Candidate(const Grid& grid, int index, int count) {
+  const float least = grid.bits == 2   ? 0.45F
+                      : grid.bits == 3 ? 0.65F
+                      : grid.bits == 4 ? 0.8F
+                                       : 0.98F;
+  constexpr float kMost = 1.1F;
+  const float along = (static_cast<float>(index) + 0.5F) / static_cast<float>(count);
+  // Multiples of the golden ratio spread the second share evenly against the first.
+  const float across = std::fmod(static_cast<float>(index) * std::numbers::phi_v<float>, 1.0F);
+  return {std::lerp(least, kMost, along), std::lerp(least, kMost, grid.symmetric ? along : across)};
+}
+
+// One task: kSolvedRows rows, held column by column in the factor's order.
+class RowTile {
+ public:
+  RowTile(const at::Tensor& weight, const at::Tensor& source, const Grid& grid,
+          const Factor& factor, const QuantizedMatrix& result, int64_t first_row)
+      : grid_(grid),
+        rows_(std::min(kSolvedRows, weight.size(0) - first_row)),
+        order_(factor.order().const_data_ptr<int64_t>(), weight.size(1)),
+        feedback_(View(factor.feedback())),
+        importance_(factor.importance().const_data_ptr<float>()),
+        source_(View(source).Rows(first_row, rows_)),
+        codes_(View<uint8_t>(result.codes).Rows(first_row, rows_)),
+        scales_(View(result.scales).Rows(first_row, rows_)),
+        zeros_(View<uint8_t>(result.zeros).Rows(first_row, rows_)),
+        weights_(order_.size()),
+        errors_(order_.size()),
+        values_(grid.group_size),
+        levels_(grid.group_size) {
+    const Matrix own = View(weight).Rows(first_row, rows_);
+    for (size_t k = 0; k < order_.size(); ++k) {
+      for (int64_t row = 0; row < rows_; ++row) weights_[k][row] = own.Row(row)[order_[k]];
+    }
+  }
+
+  void RoundOnFixedGrids(int candidates) {
+    const int64_t size = grid_.group_size;
+    std::vector<std::vector<int64_t>> members(scales_.columns);
+    for (int64_t k = 0; k < std::ssize(order_); ++k) members[order_[k] / size].push_back(k);
+    std::vector<Grids> chosen;
+    const std::vector<float> no_feedback(size);
+    std::vector<float> importance(size);
+    for (int64_t group = 0; group < scales_.columns; ++group) {
+      for (int64_t i = 0; i < size; ++i) {
+        values_[i] = weights_[members[group][i]];
+        importance[i] = importance_[members[group][i]];
+      }
+      ColumnRun plain = RunAt(0);
+      plain.feedback = no_feedback.data();
+      plain.feedback_stride = 0;
+      plain.importance = importance.data();
+      chosen.push_back(Search(plain, group, candidates));
+    }
+
+    Grids grids(size);
+    for (int64_t first = 0; first < std::ssize(order_); first += size) {
+      for (int64_t i = 0; i < size; ++i) {
+        const Grids& own = chosen[order_[first + i] / size];
+        grids.scales[i] = own.scales[0];
+        grids.lowest[i] = own.lowest[0];
+        grids.highest[i] = own.highest[0];
+      }
+      TakeInErrors(first);
+      Commit(first, grids);
+    }
+  }
+
+  void RoundOnSearchedGrids(int candidates) {
+    for (int64_t first = 0; first < std::ssize(order_); first += grid_.group_size) {
+      TakeInErrors(first);
+      Commit(first, Search(RunAt(first), order_[first] / grid_.group_size, candidates));
+    }
+  }
+
+ private:
+  static Matrix AsMatrix(Lines& lines, int64_t count) {
+    return {lines[0].data(), count, kSolvedRows, kSolvedRows};
+  }
+
+  // Sets the values of the run of columns from `first`, given all errors before it.
+  void TakeInErrors(int64_t first) {
+    std::copy_n(&weights_[first], grid_.group_size, values_.begin());
+    if (first == 0) return;
+    MultiplyInTask(feedback_.Rows(first, grid_.group_size).Columns(0, first),
+                   AsMatrix(errors_, first), AsMatrix(values_, grid_.group_size), /*add=*/true);
+  }
+
+  ColumnRun RunAt(int64_t first) {
+    return {.columns = grid_.group_size,
+            .weights = weights_[first].data(),
+            .values = values_[0].data(),
+            .feedback = feedback_.Row(first) + first,
+            .feedback_stride = feedback_.stride,
+            .importance = importance_ + first,
+            .levels = levels_[0].data(),
+            .errors = errors_[first].data(),
+            .costs = costs_.data()};
+  }
+
+  static void Round(ColumnRun run, const Grids& grids) {
+    run.scales = grids.scales[0].data();
+    run.lowest = grids.lowest[0].data();
+    run.highest = grids.highest[0].data();
+    run.grid_stride = grids.scales.size() == 1 ? 0 : kSolvedRows;
+    GetQuantKernels().round_columns(run);
+  }
+
+  // Finds and records each row's best grid for the present values, which are those of `group`.
+  Grids Search(const ColumnRun& run, int64_t group, int candidates) {
+    std::array<GroupRange, kSolvedRows> ranges{};
+    std::array<bool, kSolvedRows> stays_zero{};
+    for (int64_t row = 0; row < rows_; ++row) {
+      for (const Line& column : values_) {
+        ranges[row].low = std::min(ranges[row].low, column[row]);
+        ranges[row].high = std::max(ranges[row].high, column[row]);
+      }
+      const std::span source(source_.Row(row) + group * grid_.group_size, grid_.group_size);
+      stays_zero[row] = std::ranges::all_of(source, [](float weight) { return weight == 0; });
+    }
+
+    Grids grids(1);
+    std::array<GroupGrid, kSolvedRows> tried{};
+    std::array<GroupGrid, kSolvedRows> best{};
+    Line least{};
+    for (int index = 0; index < candidates; ++index) {
+      const Shares shares = Candidate(grid_, index, candidates);
+      for (int64_t row = 0; row < kSolvedRows; ++row) {
+        tried[row] = FitGroup({ranges[row].low, ranges[row].high, shares.low, shares.high}, grid_);
+        grids.Set(0, row, tried[row], stays_zero[row]);
+      }
+      Round(run, grids);
+      for (int64_t row = 0; row < kSolvedRows; ++row) {
+        if (index > 0 && costs_[row] >= least[row]) continue;
+        least[row] = costs_[row];
+        best[row] = tried[row];
+      }
+    }
+    for (int64_t row = 0; row < kSolvedRows; ++row) grids.Set(0, row, best[row], stays_zero[row]);
+    for (int64_t row = 0; row < rows_; ++row) {
+      scales_.Row(row)[group] = best[row].scale;
+      zeros_.Row(row)[group] = static_cast<uint8_t>(-best[row].lowest);
+    }
+    return grids;
+  }
+
+  void Commit(int64_t first, const Grids& grids) {
+    Round(RunAt(first), grids);
+    for (int64_t i = 0; i < grid_.group_size; ++i) {
+      const int64_t column = order_[first + i];
+      const int64_t group = column / grid_.group_size;
+      for (int64_t row = 0; row < rows_; ++row) {
+        codes_.Row(row)[column] = static_cast<int>(levels_[i][row]) + zeros_.Row(row)[group];
+      }
+    }
+  }
+
+  Grid grid_;
+  int64_t rows_;
+  std::span<const int64_t> order_;
+  Matrix feedback_;
+  const float* importance_;
+  Matrix source_;
+  MatrixView<uint8_t> codes_;
+  Matrix scales_;
+  MatrixView<uint8_t> zeros_;
+  Lines weights_;
+  Lines errors_;
+  // Of the present run of columns.
+  Lines values_;
+  Lines levels_;
+  Line costs_{};
+};
+
+template <typename Solve>
+QuantizedMatrix SolveTiles(const at::Tensor& weight, const at::Tensor& source, const Grid& grid,
+                           const Factor& factor, const Solve& solve) {
+  QuantizedMatrix result = EmptyMatrix(weight, grid);
+  ParallelFor(CeilDiv(weight.size(0), kSolvedRows), [&](int64_t i) {
+    RowTile tile(weight, source, grid, factor, result, i * kSolvedRows);
+    solve(tile);
+  });
+  return result;
+}
+
+}  // namespace
+
+QuantizedMatrix RoundOnFixedGrids(const at::Tensor& weight, const Grid& grid,
+                                  const Factor& factor) {
+  constexpr int kCandidates = 16;
+  return SolveTiles(weight, weight, grid, factor,
+                    [](RowTile& tile) { tile.RoundOnFixedGrids(kCandidates); });
+}
+
+QuantizedMatrix RoundOnSearchedGrids(const at::Tensor& weight, const at::Tensor& source,
+                                     const Grid& grid, const Factor& factor) {
+  constexpr int kCandidates = 64;
+  return SolveTiles(weight, source, grid, factor,
+                    [&](RowTile& tile) { tile.RoundOnSearchedGrids(kCandidates); });
+}
+
+}  // namespace quarry
