@@ -57,7 +57,7 @@ void Scheduler::UpdateGraph(ActiveRun& run) {
   run.graph.Update([&](const std::string& key) { return jobs_.Result(key) != nullptr; });
 }
 
-void Scheduler::Start(const std::string& id, proto::Plan plan) {
+void Scheduler::Start(const std::string& id, const proto::Plan& plan) {
   if (active_.contains(id)) return;
   for (const proto::Job& job : plan.jobs()) {
     if (job.uncached()) jobs_.DropResult(job.key());
@@ -67,7 +67,7 @@ void Scheduler::Start(const std::string& id, proto::Plan plan) {
     attempts.clear_losses();
     jobs_.SetAttempts(job.key(), attempts);
   }
-  ActiveRun& run = active_.try_emplace(id, std::move(plan)).first->second;
+  ActiveRun& run = active_.try_emplace(id, plan).first->second;
   UpdateGraph(run);
   if (const uint64_t needed = EstimateDisk(run.graph.pending()); needed > store_.FreeBytes()) {
     active_.erase(id);
@@ -76,18 +76,17 @@ void Scheduler::Start(const std::string& id, proto::Plan plan) {
                      FormatBytes(needed), store_.root().string(), FormatBytes(store_.FreeBytes()));
   }
 
-  const proto::Plan& planned = run.graph.plan();
   proto::RunRecord& record = runs_[id];
-  *record.mutable_recipe() = planned.recipe();
+  *record.mutable_recipe() = plan.recipe();
   record.set_attached(options_.attached);
   RunStatus& status = *record.mutable_status() = {};
   status.set_id(id);
-  status.set_model(planned.recipe().model());
-  status.set_total_jobs(planned.jobs_size());
-  jobs_.batch()["plan/" + id] = planned.SerializeAsString();
+  status.set_model(plan.recipe().model());
+  status.set_total_jobs(plan.jobs_size());
+  jobs_.batch()["plan/" + id] = plan.SerializeAsString();
   Note(id, std::format("{}: {} of {} jobs to do", status.model(), run.graph.pending().size(),
-                       planned.jobs_size()));
-  for (const std::string& note : planned.notes()) Note(id, "note: " + note);
+                       plan.jobs_size()));
+  for (const std::string& note : plan.notes()) Note(id, "note: " + note);
   Settle();
 }
 

@@ -36,7 +36,7 @@ class Scheduler {
   Scheduler(Ledger& ledger, const BlobStore& store, Clock clock, SchedulerOptions options);
 
   // Starts a run, or restarts one that has ended. An InputError if the store has too little room.
-  void Start(const std::string& id, proto::Plan plan);
+  void Start(const std::string& id, const proto::Plan& plan);
   void Cancel(const std::string& id);
 
   // Null if there is no such run.

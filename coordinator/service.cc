@@ -75,9 +75,9 @@ grpc::Status Service::Submit(Context* context, const proto::SubmitRequest* reque
     if (id.empty() || id.find_first_not_of("0123456789abcdef-") != std::string::npos) {
       throw InputError("a run id has only hex digits and dashes");
     }
-    proto::Plan plan = MakePlan(request->recipe(), home_);
+    const proto::Plan plan = MakePlan(request->recipe(), home_);
     Change([&](Scheduler& scheduler) {
-      if (scheduler.FindRun(id) == nullptr) scheduler.Start(id, std::move(plan));
+      if (scheduler.FindRun(id) == nullptr) scheduler.Start(id, plan);
       *reply = scheduler.Status(id);
     });
   });
@@ -88,9 +88,9 @@ grpc::Status Service::Resume(Context* context, const proto::RunId* request,
   return Serve(*context, [&] {
     proto::Recipe recipe;
     Change([&](Scheduler& scheduler) { recipe = scheduler.GetRun(request->id()).recipe(); });
-    proto::Plan plan = MakePlan(recipe, home_);
+    const proto::Plan plan = MakePlan(recipe, home_);
     Change([&](Scheduler& scheduler) {
-      scheduler.Start(request->id(), std::move(plan));
+      scheduler.Start(request->id(), plan);
       *reply = scheduler.Status(request->id());
     });
   });

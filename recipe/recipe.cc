@@ -100,6 +100,7 @@ class Reader {
  private:
   static std::vector<std::string> Keys(const Message& message) {
     std::vector<std::string> keys;
+    keys.reserve(message.GetDescriptor()->field_count());
     for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
       keys.emplace_back(message.GetDescriptor()->field(i)->name());
     }

@@ -27,15 +27,17 @@ void ExpectLikePlain(const at::Tensor& x, const Operation& operation, double tol
   EXPECT_LT(RelativeError(gradient, expected_gradient), tolerance);
 }
 
-const Architecture kOddShapes = {.width = 52,
-                                 .mlp_width = 70,
-                                 .heads = 6,
-                                 .kv_heads = 2,
-                                 .head_width = 22,
-                                 .qk_norm = true,
-                                 .qkv_bias = true,
-                                 .output_bias = true,
-                                 .mlp_bias = true};
+Architecture OddShapes() {
+  return {.width = 52,
+          .mlp_width = 70,
+          .heads = 6,
+          .kv_heads = 2,
+          .head_width = 22,
+          .qk_norm = true,
+          .qkv_bias = true,
+          .output_bias = true,
+          .mlp_bias = true};
+}
 
 class Fused : public OnEachTarget {};
 QUARRY_ON_EACH_TARGET(Fused);
@@ -71,7 +73,7 @@ TEST_P(Fused, AttendAcrossTileEdges) {
 }
 
 TEST_P(Fused, WholeBlock) {
-  const RandomModel model(kOddShapes);
+  const RandomModel model(OddShapes());
   ExpectLikePlain(at::randn({2, 40, 52}), [&](const Ops& ops, const at::Tensor& x) {
     return model.MakeBlock(ops).Forward(x);
   });
@@ -106,7 +108,7 @@ TEST(Linear, MatchesAcrossTileEdgesInBothPrecisions) {
 }
 
 TEST(Block, GivesTheSameTokenByTokenWithACache) {
-  const RandomModel model(kOddShapes);
+  const RandomModel model(OddShapes());
   const at::Tensor x = at::randn({3, 11, 52});
   const Block block = model.MakeBlock(CpuOps());
   KeyValueCache cache(model.architecture, 3, 11);
