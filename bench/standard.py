@@ -46,9 +46,9 @@ def measure(command: list[str | Path], log: Path, **variables: str) -> Cost:
         child = subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | variables)
         while child.returncode is None:
             peak = max(peak, summed_pss(psutil.Process(child.pid)))
-            # Reading PSS walks page tables, so doing it often would slow the tool.
+            # Reading PSS walks page tables, so long runs are sampled only once a second.
             with contextlib.suppress(subprocess.TimeoutExpired):
-                child.wait(timeout=1)
+                child.wait(timeout=min(1, 0.02 + (time.monotonic() - start) / 20))
     if child.returncode != 0:
         raise SystemExit(f"{command} failed:\n{log.read_text()[-2000:]}")
     return Cost(time.monotonic() - start, peak)

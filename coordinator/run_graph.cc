@@ -12,8 +12,10 @@ int TransientLimit(int workers) { return 1 + 4 * workers; }
 
 uint64_t EstimateDisk(std::span<const proto::Job* const> jobs) {
   uint64_t kept = 0;
+  uint64_t scratch = 0;
   std::vector<uint64_t> transient;
   for (const proto::Job* job : jobs) {
+    scratch = std::max(scratch, job->scratch_bytes());
     if (job->transient()) {
       transient.push_back(job->result_bytes());
     } else {
@@ -23,7 +25,7 @@ uint64_t EstimateDisk(std::span<const proto::Job* const> jobs) {
   std::ranges::sort(transient, std::greater());
   transient.resize(TransientLimit(1));
   for (const uint64_t bytes : transient) kept += bytes;
-  return kept;
+  return kept + scratch;
 }
 
 RunGraph::RunGraph(proto::Plan plan) : plan_(std::move(plan)) {

@@ -39,6 +39,9 @@ TuningEstimate EstimateTuning(const MethodDescription& method, const Architectur
                           kPassesPerStep * static_cast<double>(iterations * batch_size);
     estimate.cost += passes * ForwardCost(architecture, tokens);
     estimate.memory_bytes += 2 * SliceBytes(architecture, tokens);
+    // At most: states in bf16 before the MLP, in both models, and before its last layer.
+    estimate.scratch_bytes =
+        2 * samples * tokens * (5 * architecture.width + architecture.mlp_width);
   }
   return estimate;
 }

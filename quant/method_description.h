@@ -28,6 +28,7 @@ const MethodDescription& FindMethod(std::string_view name, int bits);
 struct TuningEstimate {
   double cost = 0;
   uint64_t memory_bytes = 0;
+  uint64_t scratch_bytes = 0;
 };
 
 TuningEstimate EstimateTuning(const MethodDescription& method, const Architecture& architecture,

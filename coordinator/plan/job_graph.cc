@@ -137,6 +137,7 @@ std::string JobGraph::Append(const StageDescription& stage, const Message& setti
   job.set_cost(spec.cost);
   job.set_memory_bytes(kProcessBytes + spec.memory_bytes);
   job.set_result_bytes(spec.result_bytes);
+  job.set_scratch_bytes(spec.scratch_bytes);
   return key;
 }
 

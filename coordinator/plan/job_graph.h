@@ -29,6 +29,7 @@ struct JobSpec {
   double cost = 0;
   uint64_t memory_bytes = 0;
   uint64_t result_bytes = 0;
+  uint64_t scratch_bytes = 0;
 };
 
 // Collects a plan's jobs, each once.

@@ -73,10 +73,16 @@ proto::Quantize Settings(const proto::Recipe& recipe, const proto::Quantize& own
   return settings;
 }
 
-const MethodDescription& ApplyMethod(proto::Quantize& settings) {
+const MethodDescription& ApplyMethod(proto::Quantize& settings, std::set<std::string>& notes) {
   const MethodDescription& method =
       FindMethod(settings.has_method() ? settings.method() : "auto", Bits(settings.scheme()));
   settings.set_method(method.name);
+  if (method.iterations == 0 && (settings.has_iterations() || settings.has_batch_size())) {
+    notes.insert(
+        std::format("method {} takes no steps, so 'iterations' and 'batch_size' do not affect it; "
+                    "'method: autoround' uses them",
+                    method.name));
+  }
   if (!settings.has_iterations() || method.iterations == 0)
     settings.set_iterations(method.iterations);
   if (!settings.has_batch_size() || method.batch_size == 0)
@@ -168,7 +174,7 @@ ResolvedOutput Resolve(const proto::Recipe& recipe, const proto::Output& output,
   planned.set_format(resolved.format->name());
   proto::Quantize& settings = *planned.mutable_quantize() =
       Settings(recipe, output.quantize(), sets);
-  resolved.method = &ApplyMethod(settings);
+  resolved.method = &ApplyMethod(settings, notes);
 
   std::vector<std::string> names;
   for (const LayerSet& set : sets) {

@@ -195,14 +195,14 @@ class Planner {
 
     const TuningEstimate estimate = EstimateTuning(
         method, architecture_, data.samples(), data.tokens(), task.iterations(), task.batch_size());
-    return graph_.Add(
-        kTuneStage, task,
-        {.label = std::format("tune block {} of {}", block, output.planned.name()),
-         .inputs = method.needs_data ? activations : JobInputs(),
-         .after = checks_,
-         .cost = estimate.cost,
-         .memory_bytes = estimate.memory_bytes,
-         .result_bytes = static_cast<uint64_t>(BlockWeights(architecture_)) * 35 / 32});
+    return graph_.Add(kTuneStage, task,
+                      {.label = std::format("tune block {} of {}", block, output.planned.name()),
+                       .inputs = method.needs_data ? activations : JobInputs(),
+                       .after = checks_,
+                       .cost = estimate.cost,
+                       .memory_bytes = estimate.memory_bytes,
+                       .result_bytes = static_cast<uint64_t>(BlockWeights(architecture_)) * 35 / 32,
+                       .scratch_bytes = estimate.scratch_bytes});
   }
 
   std::string AddPack(const ResolvedOutput& output, int64_t block, const LayerGrids& grids,

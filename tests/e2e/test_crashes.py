@@ -32,7 +32,11 @@ def undisturbed(slow_recipe, tmp_path_factory):
     quarry.write(slow_recipe)
     start = time.monotonic()
     report = quarry.run("--threads", 1)
-    return digests(quarry.out / "auto_round"), report["outputs"], time.monotonic() - start
+    return outputs_in(quarry.out), report["outputs"], time.monotonic() - start
+
+
+def outputs_in(out):
+    return {name: digests(out / name) for name in ("auto_round", "refit") if (out / name).exists()}
 
 
 def family(process):
@@ -77,14 +81,13 @@ def test_kill_during_run(quarry, slow_recipe, undisturbed, victim, seed):
             run.wait()
             run = None
             wait_for(lambda members=members: not any(map(is_alive, members)))
-            if (quarry.out / "auto_round").exists():
-                assert digests(quarry.out / "auto_round") == files
+            assert outputs_in(quarry.out).items() <= files.items()
     assert kills > 0
     if run:
         assert run.wait(120) == 0, run.log.read_text()
 
     report = quarry.run(*OPTIONS)
-    assert digests(quarry.out / "auto_round") == files
+    assert outputs_in(quarry.out) == files
     assert report["outputs"] == outputs
     assert_no_tuning_twice("".join(p.log.read_text() for p in quarry.started) + report["log"])
     assert not list((quarry.home / "store/scratch").glob("quarry-*"))
@@ -108,7 +111,7 @@ def test_stop_inside_a_block_and_go_on(quarry, slow_recipe, undisturbed, how):
     report = quarry.run(*OPTIONS)
     assert "going on from its saved state" in report["log"]
     assert "tune block 0 of auto_round" not in report["done"]
-    assert digests(quarry.out / "auto_round") == undisturbed[0]
+    assert outputs_in(quarry.out) == undisturbed[0]
 
 
 @pytest.mark.parametrize("seed", [0, 1])
@@ -136,7 +139,7 @@ def test_kill_in_a_cluster(quarry, slow_recipe, undisturbed, seed):
     assert follower.wait(120) == 0
     wait_for(lambda: "listening" in processes[0].log.read_text())
     quarry("fetch", run, "--out", quarry.out)
-    assert digests(quarry.out / "auto_round") == files
+    assert outputs_in(quarry.out) == files
     log = quarry("logs", run).stdout
     assert_no_tuning_twice(log)
     assert sum(job.startswith("tune") for job in finished_jobs(log)) == 6

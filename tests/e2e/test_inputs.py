@@ -116,3 +116,11 @@ def test_the_plan_shows_each_decision(quarry, tmp_path):
     assert "fused, override *.0.self_attn.q_proj" in quarry("plan", quarry.recipe).stdout
     assert quarry.plan("--set", "outputs.1.quantize.method=rtn")["outputs"][1]["method"] == "rtn"
     assert not quarry.home.exists()
+
+
+def test_auto_names_its_method_and_what_that_ignores(quarry, recipe):
+    quarry.write(recipe | {"quantize": {"iterations": 5}})
+    for scheme, method, ignored in [("W2A16", "autoround", False), ("W4A16", "refit", True)]:
+        plan = quarry.plan("--set", f"quantize.scheme={scheme}")
+        assert plan["outputs"][0]["method"] == method
+        assert any("'iterations'" in note for note in plan["notes"]) == ignored
