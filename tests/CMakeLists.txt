@@ -3,7 +3,8 @@ quarry_test(system_test
           unit/scheduler_test.cc
   LINKS quarry_coordinator)
 
-quarry_test(numeric_test SOURCES unit/ops_test.cc unit/quant_test.cc LINKS quarry_quant)
+quarry_test(numeric_test SOURCES unit/ops_test.cc unit/quant_test.cc unit/solve_test.cc
+                         LINKS quarry_quant)
 
 # Lets the end-to-end tests hold the tokenizer and the blocks against their judges.
 add_executable(probe e2e/probe.cc)

@@ -2,6 +2,7 @@
 
 #include <ATen/Parallel.h>
 #include <malloc.h>
+#include <omp.h>
 
 #include <algorithm>
 #include <climits>
@@ -21,13 +22,20 @@ void SetUpCpu(int threads) {
 
 void ParallelFor(int64_t count, const std::function<void(int64_t)>& task) {
   std::exception_ptr error;
-#pragma omp parallel for schedule(dynamic)
-  for (int64_t i = 0; i < count; ++i) {
-    try {
-      task(i);
-    } catch (...) {
+#pragma omp parallel
+  {
+    // oneDNN picks its blocking by the threads that it could have, even where it will get only one.
+    // The setting ends with this region; libtorch would overwrite it on a thread's first use.
+    at::internal::lazy_init_num_threads();
+    omp_set_num_threads(1);
+#pragma omp for schedule(dynamic) nowait
+    for (int64_t i = 0; i < count; ++i) {
+      try {
+        task(i);
+      } catch (...) {
 #pragma omp critical
-      error = std::current_exception();
+        error = std::current_exception();
+      }
     }
   }
   if (error) std::rethrow_exception(error);

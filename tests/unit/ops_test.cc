@@ -2,7 +2,6 @@
 #include <ATen/ops/cat.h>
 
 #include "model/cpu/kernels.h"
-#include "model/cpu/matmul.h"
 #include "tests/unit/numeric_testing.h"
 
 namespace quarry {
@@ -121,18 +120,21 @@ TEST(Block, GivesTheSameBitsOnAnyNumberOfThreads) {
   const RandomModel model(
       {.width = 96, .mlp_width = 320, .heads = 4, .kv_heads = 2, .head_width = 16});
   const at::Tensor x = at::randn({3, 200, 96});
-  const auto run = [&](int threads) {
-    at::set_num_threads(threads);
-    return Differentiate(
-        [&](const Ops& ops, const at::Tensor& in) {
-          return model.MakeBlock(ops, FastProductType()).Forward(in);
-        },
-        CpuOps(), x);
-  };
-  const auto [one, one_gradient] = run(1);
-  const auto [three, three_gradient] = run(3);
-  EXPECT_TRUE(one.equal(three));
-  EXPECT_TRUE(one_gradient.equal(three_gradient));
+  for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
+    const auto run = [&](int threads) {
+      at::set_num_threads(threads);
+      return Differentiate(
+          [&](const Ops& ops, const at::Tensor& in) {
+            return model.MakeBlock(ops, type).Forward(in);
+          },
+          CpuOps(), x);
+    };
+    const auto [one, one_gradient] = run(1);
+    const auto [three, three_gradient] = run(3);
+    EXPECT_TRUE(one.equal(three)) << type;
+    EXPECT_TRUE(one_gradient.equal(three_gradient)) << type;
+    EXPECT_EQ(at::get_num_threads(), 3);
+  }
 }
 
 }  // namespace
