@@ -6,6 +6,7 @@ include(cmake/Quarry.cmake)
 # What `./dev build` makes; each program adds itself.
 add_custom_target(programs)
 
-foreach(folder base proto recipe store hub model quant stages rpc worker coordinator cli tests)
+foreach(folder base proto recipe store hub model quant stages rpc worker coordinator cli bench
+               tests)
   add_subdirectory(${folder})
 endforeach()

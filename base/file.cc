@@ -74,6 +74,12 @@ void File::Sync() const {
   if (fsync(descriptor_) != 0) Fail("sync", path_);
 }
 
+void File::ReadAhead(uint64_t offset, uint64_t count) const {
+  readahead(descriptor_, static_cast<off_t>(offset), count);
+}
+
+void File::StartWriteback() const { sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE); }
+
 void File::Lock() const {
   if (TEMP_FAILURE_RETRY(flock(descriptor_, LOCK_EX)) != 0) Fail("lock", path_);
 }

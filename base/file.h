@@ -30,12 +30,16 @@ class File {
   void Write(uint64_t offset, std::span<const std::byte> bytes) const;
   void Sync() const;
 
+  // Hints, which let the disk or the network work while the caller computes. ReadAhead brings a
+  // range into the page cache; StartWriteback leaves less for a later Sync to wait for.
+  void ReadAhead(uint64_t offset, uint64_t count) const;
+  void StartWriteback() const;
+
   // An exclusive flock(2), held until the file is closed. Lock waits for it; TryLock does not.
   void Lock() const;
   bool TryLock() const;
 
   uint64_t size() const;
-  int descriptor() const { return descriptor_; }
   const fs::path& path() const { return path_; }
 
  private:

@@ -15,13 +15,12 @@ namespace quarry {
 namespace {
 
 size_t EditDistance(std::string_view a, std::string_view b) {
-  const auto lower = [](unsigned char c) { return std::tolower(c); };
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
   for (const char letter : a) {
     size_t diagonal = row[0]++;
     for (size_t j = 1; j < row.size(); ++j) {
-      const size_t replace = diagonal + (lower(letter) == lower(b[j - 1]) ? 0 : 1);
+      const size_t replace = diagonal + (letter == b[j - 1] ? 0 : 1);
       diagonal = std::exchange(row[j], std::min({replace, row[j] + 1, row[j - 1] + 1}));
     }
   }
@@ -30,16 +29,23 @@ size_t EditDistance(std::string_view a, std::string_view b) {
 
 }  // namespace
 
+std::string Lower(std::string_view text) {
+  std::string lower(text);
+  std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
+  return lower;
+}
+
 std::string Nearest(std::string_view word, std::span<const std::string> candidates) {
-  const auto best = std::ranges::min_element(
-      candidates, {}, [&](const std::string& candidate) { return EditDistance(word, candidate); });
+  const auto best = std::ranges::min_element(candidates, {}, [&](const std::string& candidate) {
+    return EditDistance(Lower(word), Lower(candidate));
+  });
   return best == candidates.end() ? "" : *best;
 }
 
 std::string Choose(std::string_view what, std::string_view word,
                    std::span<const std::string> candidates) {
   std::string nearest = Nearest(word, candidates);
-  if (EditDistance(word, nearest) == 0) return nearest;
+  if (Lower(word) == Lower(nearest)) return nearest;
   throw InputError("unknown {} '{}'; did you mean '{}'? The choices are {}", what, word, nearest,
                    Join(candidates));
 }

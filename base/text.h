@@ -19,6 +19,9 @@ std::string Choose(std::string_view what, std::string_view word,
 // "a, b, c".
 std::string Join(std::span<const std::string> words, std::string_view separator = ", ");
 
+// With ASCII letters in lower case.
+std::string Lower(std::string_view text);
+
 // Without the white space at either end.
 std::string_view Trim(std::string_view text);
 

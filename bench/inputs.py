@@ -32,7 +32,7 @@ def write_calibration(path: Path, samples: int, tokens: int) -> None:
 
 
 def write_model(folder: Path, shape: str, blocks: int) -> None:
-    """SmolLM2's first blocks, or random blocks of Qwen3-0.6B's shape with SmolLM2's tokenizer."""
+    """SmolLM2's first blocks, repeated if need be, or random blocks of Qwen3-0.6B's shape."""
     source = smollm2()
     shutil.copytree(source, folder, ignore=shutil.ignore_patterns("*.safetensors"))
     config = json.loads((source / "config.json").read_text())
@@ -50,9 +50,10 @@ def write_model(folder: Path, shape: str, blocks: int) -> None:
         AutoModelForCausalLM.from_config(qwen3, dtype=torch.bfloat16).save_pretrained(folder)
         return
     (folder / "config.json").write_text(json.dumps(config | {"num_hidden_layers": blocks}))
-    kept = {
-        name: tensor
-        for name, tensor in load_file(source / "model.safetensors").items()
-        if ".layers." not in name or int(name.split(".")[2]) < blocks
-    }
+    tensors = load_file(source / "model.safetensors")
+    kept = {name: tensor for name, tensor in tensors.items() if ".layers." not in name}
+    for block in range(blocks):
+        own = f".layers.{block % config['num_hidden_layers']}."
+        for name in (name for name in tensors if own in name):
+            kept[name.replace(own, f".layers.{block}.")] = tensors[name].clone()
     save_file(kept, folder / "model.safetensors", {"format": "pt"})

@@ -1,11 +1,11 @@
-"""Times Quarry beside auto-round, as whole processes, and scores both through transformers.
+"""Times Quarry beside its peers, as whole processes, and scores all through transformers.
 
 Each tool runs once for each seed, with cold caches; the first seed gives its time and memory.
-auto-round's outputs are kept, and those of later seeds are reused while its version stands.
+A peer's outputs and scores are kept, and those of later seeds are reused while its version stands.
 """
 
 import argparse
-import contextlib
+import ctypes
 import json
 import os
 import shutil
@@ -13,45 +13,29 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 
-import psutil
-
 from bench import inputs, judge
+from bench.measure import Cost, measure, measure_quarry
 
-PEER = "auto-round"
+CACHE = Path(os.environ["QUARRY_DEV_CACHE"])
+REFERENCE = "auto-round"
+PEERS = [REFERENCE, "llm-compressor"]
 
 
 @dataclass
-class Cost:
-    seconds: float
-    peak_bytes: int
+class Run:
+    folder: Path
+    cost: Cost
+    reused: bool = False
+    # By text.
+    kl: dict[str, float] = field(default_factory=dict)
 
 
-def summed_pss(process: psutil.Process) -> int:
-    total = 0
-    with contextlib.suppress(psutil.Error):
-        for member in [process, *process.children(recursive=True)]:
-            total += member.memory_full_info().pss
-    return total
-
-
-def measure(command: list[str | Path], log: Path, **variables: str) -> Cost:
-    peak = 0
-    start = time.monotonic()
-    with log.open("w") as output:
-        child = subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | variables)
-        while child.returncode is None:
-            peak = max(peak, summed_pss(psutil.Process(child.pid)))
-            # Reading PSS walks page tables, so long runs are sampled only once a second.
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                child.wait(timeout=min(1, 0.02 + (time.monotonic() - start) / 20))
-    if child.returncode != 0:
-        raise SystemExit(f"{command} failed:\n{log.read_text()[-2000:]}")
-    return Cost(time.monotonic() - start, peak)
+def setting_name(a: argparse.Namespace) -> str:
+    return f"{a.shape}-{a.blocks}-w{a.bits}-{a.samples}x{a.tokens}-{a.iterations}"
 
 
 class Benchmark:
@@ -63,58 +47,110 @@ class Benchmark:
         inputs.write_model(self.model, args.shape, args.blocks)
         inputs.write_calibration(self.calibration, args.samples, args.tokens)
 
-    def run_peer(self, seed: int, reuse: bool) -> tuple[Path, Cost | None]:
+    def run_peer(self, peer: str, seed: int, reuse: bool) -> Run:
         a = self.args
-        setting = f"{a.shape}-{a.blocks}-w{a.bits}-{a.samples}x{a.tokens}-{a.iterations}-s{seed}"
-        kept = Path(os.environ["QUARRY_DEV_CACHE"], f"{PEER}-{version(PEER)}", setting)
-        if reuse and kept.exists():
-            return kept, None
-        out = self.work / f"{PEER}-{seed}"
-        script = Path(__file__).with_name("peer_autoround.py")
-        options = [f"--bits={a.bits}", f"--iterations={a.iterations}", f"--seed={seed}"]
-        options += ["--compile"] if a.compile else []
-        cost = measure(
-            [sys.executable, script, self.model, self.calibration, out, *options],
-            self.work / "log",
-            OMP_NUM_THREADS=str(a.threads),
-        )
-        shutil.rmtree(kept, ignore_errors=True)
-        shutil.copytree(next(out.rglob("config.json")).parent, kept)
-        return kept, cost
+        if peer == REFERENCE:
+            python, release = Path(sys.executable), f"{peer}-{version(peer)}"
+            options = [f"--iterations={a.iterations}", f"--seed={seed}"]
+            options += ["--compile"] if a.compile else []
+        else:
+            python = Path(os.environ["QUARRY_COMPRESSOR"], "bin/python")
+            release, options = f"{python.parent.parent.name}-outputs", []
+        kept = CACHE / release / f"{setting_name(a)}-s{seed}"
+        if reuse and (kept / "cost.json").exists():
+            return Run(kept, Cost(**json.loads((kept / "cost.json").read_text())), reused=True)
 
-    def run_quarry(self, method: str, seed: int) -> tuple[Path, Cost]:
+        out = self.work / f"{peer}-{seed}"
+        script = Path(__file__).with_name(f"peer_{peer.replace('-', '')}.py")
+        command = [*map(str, (python, script, self.model, self.calibration, out)), *options]
+        command.append(f"--bits={a.bits}")
+        cost = measure(command, self.work / "log", OMP_NUM_THREADS=str(a.threads))
+        shutil.rmtree(kept, ignore_errors=True)
+        if peer == REFERENCE:
+            shutil.copytree(next(out.rglob("config.json")).parent, kept)
+        else:
+            subprocess.run([*command, f"--unpack-to={kept}"], check=True, capture_output=True)
+        (kept / "cost.json").write_text(json.dumps(asdict(cost)))
+        return Run(kept, cost)
+
+    def run_quarry(self, tool: str, seed: int) -> Run:
         a = self.args
+        method, *settings = tool.split(",")
         quantize = {"method": method, "scheme": f"W{a.bits}A16", "group_size": 64}
         if method == "autoround":
             quantize |= {"iterations": a.iterations, "batch_size": 8, "chain": "all"}
-        calibration = {"data": str(self.calibration), "samples": a.samples, "tokens": a.tokens}
-        recipe = self.work / "recipe.yaml"
-        settings = {"seed": seed, "quantize": quantize, "calibration": calibration, "eval": False}
-        recipe.write_text(json.dumps({"model": str(self.model)} | settings))
-        out = self.work / f"{method}-{seed}"
-        command: list[str | Path] = [judge.ROOT / "build/bin/quarry", "run", recipe, "--out", out]
-        command += [f"--threads={a.threads}", *(f"--set={setting}" for setting in a.set)]
-        with tempfile.TemporaryDirectory(dir=self.work) as home:
-            return out / "auto_round", measure(command, self.work / "log", QUARRY_HOME=home)
+        recipe = {"model": self.model, "seed": seed, "quantize": quantize, "eval": False}
+        recipe["calibration"] = {"data": self.calibration, "samples": a.samples, "tokens": a.tokens}
+        options = [f"--threads={a.threads}", *(f"--set=quantize.{s}" for s in settings)]
+        options += [f"--set={setting}" for setting in a.set]
+        out = self.work / f"{tool}-{seed}"
+        return Run(out / "auto_round", measure_quarry(recipe, out, options))
 
-    def run(self, tool: str) -> tuple[list[Path], Cost | None]:
-        results = []
-        # The other methods draw no random numbers.
-        seeds = self.args.seeds if tool in (PEER, "autoround", "auto") else self.args.seeds[:1]
-        for index, seed in enumerate(seeds):
-            print(f"{tool}, seed {seed}", file=sys.stderr)
-            reuse = index > 0 or self.args.reuse_peer
-            results.append(
-                self.run_peer(seed, reuse) if tool == PEER else self.run_quarry(tool, seed)
+    def run(self, tool: str) -> list[Run]:
+        runs: list[Run] = []
+        # Seeds matter where the comparison is close.
+        for seed in self.args.seeds if tool in (REFERENCE, "autoround") else self.args.seeds[:1]:
+            reuse = bool(runs) or self.args.reuse_peer
+            runs.append(
+                self.run_peer(tool, seed, reuse) if tool in PEERS else self.run_quarry(tool, seed)
             )
-            print(f"  {results[-1][1] or 'reused'}", file=sys.stderr)
-        return [folder for folder, _ in results], results[0][1]
+            print(f"{tool}, seed {seed}: {runs[-1].cost}", file=sys.stderr)
+        return runs
+
+    def score(self, runs: list[Run]) -> None:
+        # M_MMAP_MAX and M_TRIM_THRESHOLD: fresh pages for all logits would double the time.
+        ctypes.CDLL(None).mallopt(-4, 0)
+        ctypes.CDLL(None).mallopt(-1, 2**31 - 1)
+        new = [run for run in runs if not (run.folder / "kl.json").exists()]
+        for text, windows in inputs.held_out().items() if new else ():
+            scores = judge.score(self.model, [run.folder for run in new], windows)
+            for run, own in zip(new, scores, strict=True):
+                run.kl[text] = own.kl
+        for run in new:
+            (run.folder / "kl.json").write_text(json.dumps(run.kl))
+        for run in runs:
+            run.kl = json.loads((run.folder / "kl.json").read_text())
+
+
+def print_costs(results: dict[str, list[Run]]) -> None:
+    base = next(iter(results.values()))[0].cost
+    for tool, (run, *_) in results.items():
+        print(
+            f"{tool:16} {run.cost.seconds:7.1f} s  {run.cost.peak_bytes / 1e6:5.0f} MB"
+            f"  {base.seconds / run.cost.seconds:5.2f}x the speed"
+            f"  {run.cost.peak_bytes / base.peak_bytes:4.2f}x the memory"
+            f"{'  (from an earlier run)' if run.reused else ''}",
+            flush=True,
+        )
+
+
+def mean_kl(runs: list[Run]) -> dict[str, float]:
+    return {text: statistics.mean(run.kl[text] for run in runs) for text in runs[0].kl}
+
+
+def print_scores(results: dict[str, list[Run]]) -> None:
+    for text, base in mean_kl(next(iter(results.values()))).items():
+        for tool, runs in results.items():
+            mean = mean_kl(runs)[text]
+            each = ", ".join(f"{run.kl[text]:.5f}" for run in runs)
+            print(f"{tool:16} KL on {text:8} {mean:.5f}  {mean / base:5.3f}x  ({each})")
+
+
+def record(setting: str, results: dict[str, list[Run]]) -> None:
+    """Each tool's latest figures, for the plot."""
+    path = CACHE / "figures" / f"{setting}.json"
+    path.parent.mkdir(exist_ok=True)
+    figures = json.loads(path.read_text()) if path.exists() else {}
+    for tool, runs in results.items():
+        figures[tool] = {"seconds": runs[0].cost.seconds} | mean_kl(runs)
+    path.write_text(json.dumps(figures))
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     add = parser.add_argument
-    add("--methods", nargs="+", default=["autoround"], help="Quarry's methods")
+    add("--peers", nargs="+", choices=PEERS, default=[REFERENCE], help="ratios are to the first")
+    add("--methods", nargs="*", default=["autoround"], help="Quarry's, such as auto,effort=2")
     add("--seeds", nargs="+", type=int, default=[0, 1, 2])
     add("--shape", choices=["smollm2", "qwen3"], default="smollm2", help="qwen3 is only timed")
     add("--blocks", type=int, default=4, help="30 is all of SmolLM2")
@@ -125,7 +161,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="for Quarry's recipe")
     add("--compile", action="store_true", help="run auto-round under torch.compile")
-    add("--reuse-peer", action="store_true", help="compare quality only, with its kept outputs")
+    add("--reuse-peer", action="store_true", help="take the peers' kept outputs and times")
     add("--no-scores", action="store_true", help="compare time and memory only")
     return parser.parse_args()
 
@@ -134,26 +170,14 @@ def main() -> None:
     args = parse_arguments()
     with tempfile.TemporaryDirectory() as work:
         benchmark = Benchmark(args, Path(work))
-        results = {tool: benchmark.run(tool) for tool in [PEER, *args.methods]}
-        peer_cost = results[PEER][1]
-        for tool, (_, cost) in results.items():
-            if cost:
-                line = f"{tool:11} {cost.seconds:7.1f} s  {cost.peak_bytes / 1e6:5.0f} MB"
-                if peer_cost:
-                    line += f"  {peer_cost.seconds / cost.seconds:5.2f}x the speed"
-                    line += f"  {cost.peak_bytes / peer_cost.peak_bytes:4.2f}x the memory"
-                print(line, flush=True)
+        results = {tool: benchmark.run(tool) for tool in [*args.peers, *args.methods]}
+        print_costs(results)
         if args.no_scores or args.shape != "smollm2":
             return
-        folders = [folder for own, _ in results.values() for folder in own]
-        for text, windows in inputs.held_out().items():
-            scores = iter(judge.score(benchmark.model, folders, windows))
-            kls = {tool: [next(scores).kl for _ in own] for tool, (own, _) in results.items()}
-            for tool, by_seed in kls.items():
-                mean = statistics.mean(by_seed)
-                ratio = mean / statistics.mean(kls[PEER])
-                each = ", ".join(f"{kl:.5f}" for kl in by_seed)
-                print(f"{tool:11} KL on {text:8} {mean:.5f}  {ratio:5.3f}x  ({each})", flush=True)
+        benchmark.score([run for runs in results.values() for run in runs])
+        print_scores(results)
+        if not args.set:
+            record(setting_name(args), results)
 
 
 if __name__ == "__main__":

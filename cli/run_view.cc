@@ -24,9 +24,7 @@ constexpr size_t kBarWidth = 40;
 constexpr double kSummarySeconds = 30;
 
 std::string StateName(const RunStatus& status) {
-  std::string name(RunStatus::State_Name(status.state()));
-  std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-  return name;
+  return Lower(RunStatus::State_Name(status.state()));
 }
 
 std::string Duration(double seconds) {

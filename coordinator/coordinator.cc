@@ -4,15 +4,37 @@
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
+#include <iostream>
 #include <thread>
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "coordinator/plan/planner.h"
 #include "coordinator/service.h"
 #include "rpc/transport.h"
 #include "store/scratch.h"
 
 namespace quarry {
+
+namespace {
+
+// No worker of this version could finish the plans of another.
+void ReplanOutdatedRuns(Scheduler& scheduler, const fs::path& home) {
+  for (const std::string& id : scheduler.RunIds()) {
+    const proto::Plan* plan = scheduler.FindPlan(id);
+    if (plan == nullptr || IsCurrent(*plan)) continue;
+    scheduler.Cancel(id, "another version of Quarry planned it, so it must be resumed");
+    try {
+      scheduler.Start(id, MakePlan(scheduler.GetRun(id).recipe(), home));
+    } catch (const LedgerError&) {
+      throw;
+    } catch (const std::exception& error) {
+      std::cerr << std::format("quarry: cannot resume run {}: {}\n", id, error.what());
+    }
+  }
+}
+
+}  // namespace
 
 struct Coordinator::Parts {
   Parts(const Home& home, const SchedulerOptions& options)
@@ -34,6 +56,7 @@ Coordinator::Coordinator(const Home& home, const std::string& address,
                          const SchedulerOptions& options) {
   PrepareTransport(address);
   parts_ = std::make_unique<Parts>(home, options);
+  ReplanOutdatedRuns(parts_->scheduler, home.root());
   grpc::ServerBuilder builder;
   int port = 0;
   builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port);

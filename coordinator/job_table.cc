@@ -35,6 +35,12 @@ void JobTable::DropResult(const std::string& key) {
   batch_["result/" + key] = std::nullopt;
 }
 
+void JobTable::Discard(const proto::JobResult& result) {
+  for (const auto& [name, blob] : result.files()) {
+    if (store_.Has(blob)) released_.push_back(blob);
+  }
+}
+
 bool JobTable::InStore(const proto::JobResult& result) const {
   return std::ranges::all_of(result.files(), [&](auto& file) { return store_.Has(file.second); });
 }

@@ -23,6 +23,8 @@ class JobTable {
   // Also ends the job's attempts.
   void SetResult(const std::string& key, const proto::ResultRecord& record);
   void DropResult(const std::string& key);
+  // For a result that is not recorded.
+  void Discard(const proto::JobResult& result);
 
   bool InStore(const proto::JobResult& result) const;
   // Drops the result if one of its blobs is missing, so that it is computed again.

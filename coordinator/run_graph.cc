@@ -5,27 +5,25 @@
 namespace quarry {
 namespace {
 
-// A tuning job reads three cached inputs, while a fourth is being made.
-int TransientLimit(int workers) { return 1 + 4 * workers; }
+// In boundaries between blocks. A tuning job reads three while a fourth is being made, and each
+// further worker needs those of a whole chain.
+uint64_t TransientLimit(const proto::Plan& plan, int workers) {
+  return plan.boundary_bytes() * (4 + uint64_t{plan.chain() + 2} * (workers - 1));
+}
 
 }  // namespace
 
-uint64_t EstimateDisk(std::span<const proto::Job* const> jobs) {
+uint64_t EstimateDisk(const proto::Plan& plan, std::span<const proto::Job* const> jobs) {
   uint64_t kept = 0;
   uint64_t scratch = 0;
-  std::vector<uint64_t> transient;
+  uint64_t transient = 0;
   for (const proto::Job* job : jobs) {
     scratch = std::max(scratch, job->scratch_bytes());
-    if (job->transient()) {
-      transient.push_back(job->result_bytes());
-    } else {
-      kept += job->result_bytes();
-    }
+    (job->transient() ? transient : kept) += job->result_bytes();
   }
-  std::ranges::sort(transient, std::greater());
-  transient.resize(TransientLimit(1));
-  for (const uint64_t bytes : transient) kept += bytes;
-  return kept + scratch;
+  // Each output's chain has an input and an output of its own.
+  const uint64_t chains = 2 * plan.boundary_bytes() * plan.outputs_size();
+  return kept + scratch + std::min(transient, TransientLimit(plan, 1) + chains);
 }
 
 RunGraph::RunGraph(proto::Plan plan) : plan_(std::move(plan)) {
@@ -34,6 +32,12 @@ RunGraph::RunGraph(proto::Plan plan) : plan_(std::move(plan)) {
     for (const auto& [name, key] : job.inputs()) node.needs.push_back(index_.at(key));
     for (const std::string& key : job.after()) node.needs.push_back(index_.at(key));
     index_[job.key()] = static_cast<int>(nodes_.size()) - 1;
+  }
+  for (int i = plan_.jobs_size() - 1; i >= 0; --i) {
+    nodes_[i].path += plan_.jobs(i).cost();
+    for (const int need : nodes_[i].needs) {
+      nodes_[need].path = std::max(nodes_[need].path, nodes_[i].path);
+    }
   }
 }
 
@@ -68,22 +72,52 @@ bool RunGraph::Wants(const std::string& key) const {
   return node != nullptr && node->wanted;
 }
 
-const proto::Job* RunGraph::NextJob(const KeyTest& is_running, int workers) const {
-  int alive = 0;
+void RunGraph::Hold(const std::string& key, const std::string& worker) {
+  nodes_[index_.at(key)].holders.insert(worker);
+}
+
+std::vector<int> RunGraph::Startable(const KeyTest& is_running, int workers) const {
+  std::vector<int> startable;
+  // Only what precedes a job counts against it, so what ran ahead never holds up what is behind.
+  uint64_t alive = 0;
   for (int i = 0; i < plan_.jobs_size(); ++i) {
+    const Node& node = nodes_[i];
     const proto::Job& job = plan_.jobs(i);
-    if (job.transient() && nodes_[i].wanted && (nodes_[i].has_result || is_running(job.key()))) {
-      ++alive;
+    if (!node.wanted) continue;
+    if (node.has_result || is_running(job.key())) {
+      if (job.transient()) alive += job.result_bytes();
+      continue;
+    }
+    // The earliest job is exempt, so the limit can never stall a run.
+    const bool fits = !job.transient() || &job == pending_.front() ||
+                      alive + job.result_bytes() <= TransientLimit(plan_, workers);
+    if (fits && std::ranges::all_of(node.needs, [&](int n) { return nodes_[n].has_result; })) {
+      startable.push_back(i);
     }
   }
-  for (const proto::Job* job : pending_) {
-    // The earliest job is exempt, so the limit can never stall a run.
-    if (job->transient() && job != pending_.front() && alive >= TransientLimit(workers)) continue;
-    const bool ready = std::ranges::all_of(Find(job->key())->needs,
-                                           [&](int need) { return nodes_[need].has_result; });
-    if (ready && !is_running(job->key())) return job;
+  return startable;
+}
+
+uint64_t RunGraph::BytesToFetch(int index, const std::string& worker) const {
+  uint64_t bytes = 0;
+  for (const int need : nodes_[index].needs) {
+    if (!nodes_[need].holders.contains(worker)) bytes += plan_.jobs(need).result_bytes();
   }
-  return nullptr;
+  return bytes;
+}
+
+const proto::Job* RunGraph::NextJob(const std::string& worker, const KeyTest& is_running,
+                                    int workers) const {
+  std::vector<int> jobs = Startable(is_running, workers);
+  if (jobs.empty()) return nullptr;
+  std::ranges::stable_sort(jobs, std::greater(), [&](int i) { return nodes_[i].path; });
+  const int urgent = jobs.front();
+  std::erase_if(jobs, [&](int i) {
+    constexpr double kSlack = 1.5;
+    const double cost = std::min(plan_.jobs(i).cost(), plan_.jobs(urgent).cost());
+    return nodes_[urgent].path - nodes_[i].path > kSlack * cost;
+  });
+  return &plan_.jobs(std::ranges::min(jobs, {}, [&](int i) { return BytesToFetch(i, worker); }));
 }
 
 }  // namespace quarry

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <set>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -11,8 +12,8 @@
 
 namespace quarry {
 
-// The most that these jobs add to the store at one time, on one worker.
-uint64_t EstimateDisk(std::span<const proto::Job* const> jobs);
+// The most that these jobs of `plan` add to the store at one time, on one worker.
+uint64_t EstimateDisk(const proto::Plan& plan, std::span<const proto::Job* const> jobs);
 
 // Which of a plan's jobs are still needed, found by walking back from its outputs and stopping at
 // results that exist. Resume, reuse between runs and rebuilding freed activations all follow.
@@ -37,13 +38,21 @@ class RunGraph {
   // Whether a pending job reads this result.
   bool Wants(const std::string& key) const;
 
-  // The first job that can start, or null. Transient results pile up only as far as `workers` can
-  // use them.
-  const proto::Job* NextJob(const KeyTest& is_running, int workers) const;
+  // Records that `worker` has made or read this job's result.
+  void Hold(const std::string& key, const std::string& worker);
+
+  // The job that `worker` should start, or null: the one with the longest path of work behind it,
+  // or one nearly as urgent whose inputs the worker holds. Transient results pile up only as far as
+  // `workers` can use them.
+  const proto::Job* NextJob(const std::string& worker, const KeyTest& is_running,
+                            int workers) const;
 
  private:
   struct Node {
     std::vector<int> needs;
+    // The cost of the longest run of jobs that begins with this one.
+    double path = 0;
+    std::set<std::string> holders;
     bool has_result = false;
     bool wanted = false;
 
@@ -51,6 +60,8 @@ class RunGraph {
   };
 
   const Node* Find(const std::string& key) const;
+  std::vector<int> Startable(const KeyTest& is_running, int workers) const;
+  uint64_t BytesToFetch(int index, const std::string& worker) const;
 
   proto::Plan plan_;
   std::unordered_map<std::string, int> index_;

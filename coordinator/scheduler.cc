@@ -69,7 +69,8 @@ void Scheduler::Start(const std::string& id, const proto::Plan& plan) {
   }
   ActiveRun& run = active_.try_emplace(id, plan).first->second;
   UpdateGraph(run);
-  if (const uint64_t needed = EstimateDisk(run.graph.pending()); needed > store_.FreeBytes()) {
+  if (const uint64_t needed = EstimateDisk(plan, run.graph.pending());
+      needed > store_.FreeBytes()) {
     active_.erase(id);
     Settle();
     throw InputError("the run needs {} in {}, but {} is free; make room, or set QUARRY_HOME",
@@ -90,10 +91,10 @@ void Scheduler::Start(const std::string& id, const proto::Plan& plan) {
   Settle();
 }
 
-void Scheduler::Cancel(const std::string& id) {
+void Scheduler::Cancel(const std::string& id, const std::string& reason) {
   GetRun(id);
   if (!active_.contains(id)) return;
-  EndRun(id, RunStatus::CANCELLED, "");
+  EndRun(id, RunStatus::CANCELLED, reason);
   Settle();
 }
 
@@ -105,6 +106,11 @@ const proto::RunRecord* Scheduler::FindRun(const std::string& id) const {
 const proto::RunRecord& Scheduler::GetRun(const std::string& id) const {
   if (const proto::RunRecord* record = FindRun(id)) return *record;
   throw InputError("there is no run '{}'; `quarry status` lists them", id);
+}
+
+const proto::Plan* Scheduler::FindPlan(const std::string& id) const {
+  const auto found = active_.find(id);
+  return found == active_.end() ? nullptr : &found->second.graph.plan();
 }
 
 std::vector<std::string> Scheduler::RunIds() const { return Keys(runs_); }
@@ -159,9 +165,9 @@ std::optional<proto::Assignment> Scheduler::Claim(const std::string& worker) {
     return Assign(key);
   }
   for (auto& [id, run] : active_) {
-    const proto::Job* job =
-        run.graph.NextJob([&](const std::string& key) { return leases_.contains(key); },
-                          static_cast<int>(workers_.size()));
+    const proto::Job* job = run.graph.NextJob(
+        worker, [&](const std::string& key) { return leases_.contains(key); },
+        static_cast<int>(workers_.size()));
     if (job == nullptr) continue;
     if (!run.first_claim) run.first_claim = clock_();
     leases_[job->key()] = {++last_token_, worker, clock_(), clock_()};
@@ -245,24 +251,42 @@ bool Scheduler::Finish(const std::string& key, uint64_t token, const proto::Outc
   return true;
 }
 
-void Scheduler::Accept(const std::string& key, const proto::JobResult& result) {
+void Scheduler::Accept(const std::string& key, proto::JobResult result) {
   const Lease& lease = leases_.at(key);
   const double seconds = clock_() - lease.start;
   for (auto& [id, run] : active_) {
     const proto::Job* job = run.graph.FindPending(key);
     if (job == nullptr) continue;
     run.pace.Add(job->stage(), job->cost() * (1 - lease.first_fraction.value_or(0)), seconds);
+    for (const auto& [name, input] : job->inputs()) run.graph.Hold(input, lease.worker);
+  }
+  NoteJob(key, std::format("done in {:.2f} s", seconds));
+  for (const auto& [other, made] : result.by_products()) {
+    if (FindPending(other) != nullptr && jobs_.InStore(made)) {
+      Record(other, made, lease);
+    } else {
+      jobs_.Discard(made);
+    }
+  }
+  result.clear_by_products();
+  Record(key, result, lease);
+  leases_.erase(key);
+}
+
+void Scheduler::Record(const std::string& key, const proto::JobResult& result, const Lease& lease) {
+  for (auto& [id, run] : active_) {
+    if (run.graph.FindPending(key) == nullptr) continue;
+    run.graph.Hold(key, lease.worker);
     RunStatus& status = *runs_.at(id).mutable_status();
     if (run.executed.insert(key).second && status.executed_jobs() < status.total_jobs()) {
       status.set_executed_jobs(status.executed_jobs() + 1);
     }
+    jobs_.batch()["run/" + id] = runs_.at(id).SerializeAsString();
   }
-  NoteJob(key, std::format("done in {:.2f} s", seconds));
   proto::ResultRecord record;
   *record.mutable_result() = result;
   record.set_token(lease.token);
   jobs_.SetResult(key, record);
-  leases_.erase(key);
 }
 
 void Scheduler::Charge(const std::string& key, bool lost, const std::string& message) {

@@ -37,11 +37,13 @@ class Scheduler {
 
   // Starts a run, or restarts one that has ended. An InputError if the store has too little room.
   void Start(const std::string& id, const proto::Plan& plan);
-  void Cancel(const std::string& id);
+  void Cancel(const std::string& id, const std::string& reason = "");
 
   // Null if there is no such run.
   const proto::RunRecord* FindRun(const std::string& id) const;
   const proto::RunRecord& GetRun(const std::string& id) const;
+  // Null unless the run is under way.
+  const proto::Plan* FindPlan(const std::string& id) const;
   std::vector<std::string> RunIds() const;
   proto::RunStatus Status(const std::string& id) const;
   std::vector<std::string> Log(const std::string& id, uint64_t from) const;
@@ -80,7 +82,8 @@ class Scheduler {
   void Load();
   void UpdateGraph(ActiveRun& run);
   proto::Assignment Assign(const std::string& key);
-  void Accept(const std::string& key, const proto::JobResult& result);
+  void Accept(const std::string& key, proto::JobResult result);
+  void Record(const std::string& key, const proto::JobResult& result, const Lease& lease);
   void Charge(const std::string& key, bool lost, const std::string& message);
   void EndLease(const std::string& key);
   void LoseLeases(const std::function<bool(const Lease&)>& lost, const std::string& how);

@@ -95,9 +95,7 @@ HttpResponse HttpGet(const HttpRequest& request) {
   curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &transfer.response.status);
   for (curl_header* header = nullptr;
        (header = curl_easy_nextheader(curl, CURLH_HEADER, -1, header)) != nullptr;) {
-    std::string name = header->name;
-    std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
-    transfer.response.headers[name] = header->value;
+    transfer.response.headers[Lower(header->name)] = header->value;
   }
   return std::move(transfer.response);
 }

@@ -16,6 +16,7 @@ find_package(Torch CONFIG REQUIRED)
 
 # Kernels are compiled for AVX-512, AVX2 and the baseline; other targets would add nothing.
 quarry_library(quarry_row_kernels SOURCES cpu/kernels.cc LINKS hwy::hwy)
+target_compile_options(quarry_row_kernels PRIVATE -O3)
 target_compile_definitions(quarry_row_kernels PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
 

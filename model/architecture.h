@@ -88,6 +88,9 @@ int64_t SliceSamples(int64_t tokens);
 // The memory of one slice's activations in a block.
 uint64_t SliceBytes(const Architecture& architecture, int64_t tokens);
 
+// Up to this many attention weights are kept for a backward pass. More are computed again.
+inline constexpr int64_t kKeptAttentionWeights = 1 << 25;
+
 // The memory of one sample's keys and values while the model writes it, and how many samples it
 // writes at once.
 uint64_t KeyValueBytes(const Architecture& architecture, int64_t tokens);

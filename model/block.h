@@ -56,7 +56,6 @@ class Block {
 
   const std::vector<LayerSet>& sets() const { return sets_; }
   int set_count() const { return static_cast<int>(sets_.size()); }
-  at::ScalarType product_type() const { return product_type_; }
 
   // Replaces a set's matrix, or the whole product with it. The bias stays.
   void SetWeight(int set, const at::Tensor& weight);

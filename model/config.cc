@@ -220,7 +220,7 @@ ModelConfig ParseConfig(std::string_view text) {
   Require(config, "hidden_act", "silu");
   Require(config, "is_causal", true);
 
-  ModelConfig model{.family = std::string(family.type), .architecture = ReadShapes(config, family)};
+  ModelConfig model{.architecture = ReadShapes(config, family)};
   model.max_positions = Size(config, "max_position_embeddings", family.max_positions);
   model.first_token = FirstToken(config, model.architecture.vocabulary);
   RefuseSlidingWindows(config, family, model.architecture.blocks);

@@ -10,7 +10,6 @@
 namespace quarry {
 
 struct ModelConfig {
-  std::string family;
   Architecture architecture;
   int64_t max_positions = 0;
   // What a text begins with: the BOS token, or else the EOS token that ended the one before.

@@ -58,6 +58,7 @@ class SafetensorsWriter {
   void Write(const std::string& name, std::span<const std::byte> bytes, uint64_t offset = 0) const;
 
   const TensorIndex& index() const { return index_; }
+  const File& file() const { return file_; }
 
  private:
   File file_;

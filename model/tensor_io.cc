@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 namespace quarry {
 namespace {
@@ -72,6 +73,29 @@ at::Tensor GatherRows(const StoredTensor& stored, std::span<const int64_t> rows)
   for (size_t i = 0; i < rows.size(); ++i) {
     TORCH_CHECK(rows[i] >= 0 && rows[i] < stored.type.shape[0], "no row ", rows[i]);
     file.Read(stored.offset + rows[i] * size, Bytes(tensor).subspan(i * size, size));
+  }
+  return tensor;
+}
+
+TensorParts::TensorParts(std::vector<StoredTensor> parts)
+    : parts_(std::move(parts)), shape_(parts_.at(0).type.shape) {
+  for (const StoredTensor& part : std::span(parts_).subspan(1)) shape_[0] += part.type.shape[0];
+}
+
+at::Tensor TensorParts::Load(int64_t first, int64_t count) const {
+  std::vector<int64_t> rows(std::min(count, shape_[0] - first));
+  std::iota(rows.begin(), rows.end(), first);
+  return Gather(rows);
+}
+
+at::Tensor TensorParts::Gather(std::span<const int64_t> rows) const {
+  at::Tensor tensor = EmptyRows(parts_[0], std::ssize(rows));
+  const uint64_t size = RowBytes(parts_[0]);
+  for (size_t i = 0; i < rows.size(); ++i) {
+    int64_t row = rows[i];
+    size_t part = 0;
+    while (row >= parts_.at(part).type.shape[0]) row -= parts_[part++].type.shape[0];
+    ReadBytes(parts_[part], Bytes(tensor).subspan(i * size, size), row * size);
   }
   return tensor;
 }

@@ -16,6 +16,24 @@ at::Tensor LoadTensor(const StoredTensor& stored);
 at::Tensor LoadRows(const StoredTensor& stored, int64_t first, int64_t count);
 at::Tensor GatherRows(const StoredTensor& stored, std::span<const int64_t> rows);
 
+// A tensor that is cut along its first dimension into one or more stored ones.
+class TensorParts {
+ public:
+  TensorParts() = default;
+  explicit TensorParts(std::vector<StoredTensor> parts);
+
+  const std::vector<StoredTensor>& parts() const { return parts_; }
+  const std::vector<int64_t>& shape() const { return shape_; }
+
+  // As LoadRows and GatherRows.
+  at::Tensor Load(int64_t first, int64_t count) const;
+  at::Tensor Gather(std::span<const int64_t> rows) const;
+
+ private:
+  std::vector<StoredTensor> parts_;
+  std::vector<int64_t> shape_;
+};
+
 void SaveTensors(const fs::path& path, const std::map<std::string, at::Tensor>& tensors);
 
 // A file of one tensor, written a few rows at a time.
@@ -28,6 +46,7 @@ class TensorFile {
   void WriteRows(int64_t first, const at::Tensor& values) const;
 
   const StoredTensor& stored() const { return writer_.index().begin()->second; }
+  const File& file() const { return writer_.file(); }
 
  private:
   SafetensorsWriter writer_;

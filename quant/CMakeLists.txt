@@ -3,8 +3,10 @@ quarry_library(quarry_quant_description
   LINKS quarry_model_description)
 
 quarry_library(quarry_quant_kernels SOURCES cpu/kernels.cc LINKS quarry_row_kernels)
+target_compile_options(quarry_quant_kernels PRIVATE -O3)
 
 quarry_library(quarry_quant
-  SOURCES cpu/byte_gradient.cc method.cc quantized_matrix.cc rounding.cc sign_round.cc
-          solve/factor.cc solve/round_matrix.cc solve/sweep.cc stored_states.cc
+  SOURCES cpu/byte_product.cc cpu/tuned_linear.cc descent.cc method.cc quantized_matrix.cc
+          refinement.cc rounding.cc solve/factor.cc solve/heads.cc solve/round_matrix.cc
+          solve/sweep.cc stored_states.cc
   LINKS quarry_model quarry_quant_description quarry_quant_kernels)

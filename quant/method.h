@@ -6,7 +6,7 @@
 
 #include "base/monitor.h"
 #include "model/block.h"
-#include "model/safetensors.h"
+#include "model/tensor_io.h"
 #include "quant/grid.h"
 #include "quant/quantized_matrix.h"
 
@@ -23,17 +23,18 @@ struct TuningProblem {
 
   // For methods that need data, each [samples, tokens, width]: what enters the block in its chain,
   // and what enters and leaves it in the source model.
-  StoredTensor hidden;
-  StoredTensor clean;
-  StoredTensor target;
+  TensorParts hidden;
+  TensorParts clean;
+  TensorParts target;
+
+  // If set, a method that takes no steps hands it what leaves the quantized block, as
+  // AdvanceAsStored computes it, a slice at a time.
+  std::function<void(int64_t first_sample, const at::Tensor& rows)> pass_on;
 
   int64_t iterations = 0;
   int64_t batch_size = 0;
   uint64_t seed = 0;
 };
-
-// By index of LayerSet.
-using QuantizedSets = std::map<int, QuantizedMatrix>;
 
 // A method gives the same result whether or not it went on from a saved state.
 QuantizedSets Quantize(std::string_view method, const TuningProblem& problem, Monitor& monitor);

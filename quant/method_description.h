@@ -7,23 +7,36 @@
 
 namespace quarry {
 
+// What a method does where the recipe is silent.
+struct MethodSettings {
+  // Gradient steps, and the samples in each.
+  uint32_t iterations = 0;
+  uint32_t batch_size = 0;
+  // Zero: all blocks.
+  uint32_t chain = 0;
+};
+
+// A recipe's `effort` is from 1 to this.
+inline constexpr uint32_t kMaxEffort = 3;
+
 // What the planner knows of a method.
 struct MethodDescription {
   std::string_view name;
   // Rises whenever the same settings would give other codes.
   uint32_t version = 1;
-  bool needs_data = true;
-  // Defaults. Zero iterations or batch size: the method has no use for it. Zero chain: all blocks.
-  uint32_t iterations = 0;
-  uint32_t batch_size = 0;
-  uint32_t chain = 0;
+  // Which of TuningProblem's activations it reads.
+  bool reads_hidden = false;
+  bool reads_clean = false;
+  bool reads_target = false;
+  // Null if it takes no steps.
+  MethodSettings (*defaults)(int bits, uint32_t effort) = nullptr;
   // For estimates: forward passes over the calibration data, besides its steps, and memory.
   double passes = 0;
   double bytes_per_weight = 0;
 };
 
-// Resolves `auto` by the bit width. An unknown name is an InputError.
-const MethodDescription& FindMethod(std::string_view name, int bits);
+// Resolves `auto`. An unknown name is an InputError.
+const MethodDescription& FindMethod(std::string_view name);
 
 struct TuningEstimate {
   double cost = 0;

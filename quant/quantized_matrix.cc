@@ -3,6 +3,9 @@
 #include <ATen/ops/empty.h>
 
 #include <cstring>
+#include <format>
+
+#include "model/tensor_io.h"
 
 namespace quarry {
 namespace {
@@ -29,6 +32,27 @@ at::Tensor QuantizedMatrix::Dequantize() const {
       .sub_(zeros.to(at::kFloat).unsqueeze(2))
       .mul_(scales.unsqueeze(2));
   return weights;
+}
+
+std::map<std::string, at::Tensor> SetTensors(const QuantizedSets& sets) {
+  std::map<std::string, at::Tensor> tensors;
+  for (const auto& [set, matrix] : sets) {
+    tensors[std::format("{}.codes", set)] = matrix.codes;
+    tensors[std::format("{}.scales", set)] = matrix.scales;
+    tensors[std::format("{}.zeros", set)] = matrix.zeros;
+  }
+  return tensors;
+}
+
+QuantizedSets LoadSets(const TensorIndex& saved) {
+  QuantizedSets sets;
+  for (const auto& [name, codes] : saved) {
+    if (!name.ends_with(".codes")) continue;
+    const int set = std::stoi(name);
+    sets[set] = {LoadTensor(codes), LoadTensor(saved.at(std::format("{}.scales", set))),
+                 LoadTensor(saved.at(std::format("{}.zeros", set)))};
+  }
+  return sets;
 }
 
 QuantizedMatrix EmptyMatrix(const at::Tensor& weight, const Grid& grid) {

@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include "model/architecture.h"
+#include "model/safetensors.h"
 #include "quant/grid.h"
 #include "quant/quantized_layer.h"
 
@@ -19,6 +20,13 @@ struct QuantizedMatrix {
   // In fp32, which is exact.
   at::Tensor Dequantize() const;
 };
+
+// By index of LayerSet.
+using QuantizedSets = std::map<int, QuantizedMatrix>;
+
+// As a saved state holds them, among its other tensors.
+std::map<std::string, at::Tensor> SetTensors(const QuantizedSets& sets);
+QuantizedSets LoadSets(const TensorIndex& saved);
 
 // Of the right shapes for `weight`, with nothing in it yet.
 QuantizedMatrix EmptyMatrix(const at::Tensor& weight, const Grid& grid);

@@ -43,7 +43,15 @@ void Rounding::Dequantize(const at::Tensor& dequantized) const {
   });
 }
 
-void Rounding::Step(const at::Tensor& gradient, float rate, const at::Tensor& dequantized) {
+std::map<std::string, at::Tensor> Rounding::State() const {
+  return {{"offsets", offsets_}, {"ranges", ranges_}};
+}
+
+void Rounding::Step(const at::Tensor& gradient, int64_t step, int64_t steps,
+                    const at::Tensor& dequantized) {
+  // AutoRound's rates.
+  const double first = (grid_.bits <= 3 && steps >= 1000 ? 2.0 : 1.0) / static_cast<double>(steps);
+  const auto rate = static_cast<float>(first * static_cast<double>(steps - step) / steps);
   ForEachRow([rate, slopes = View(gradient), out = View(dequantized)](auto& kernels, int64_t i,
                                                                       const RoundingRow& row) {
     kernels.sign_step(row, slopes.Row(i), rate, out.Row(i));

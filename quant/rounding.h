@@ -1,28 +1,25 @@
 #pragma once
 
 #include "quant/grid.h"
-#include "quant/quantized_matrix.h"
+#include "quant/tunable.h"
 
 namespace quarry {
 
 // A matrix with SignRound's parameters: an offset for each weight and two shares for each group.
 // Until they are moved it rounds to the nearest level.
-class Rounding {
+class Rounding final : public Tunable {
  public:
   // `weight` is contiguous fp32.
   Rounding(at::Tensor weight, const Grid& grid);
 
-  QuantizedMatrix Encode() const;
-  void Dequantize(const at::Tensor& dequantized) const;
-
-  // One signed step, from the gradient of the dequantized weights, which it then renews.
-  void Step(const at::Tensor& gradient, float rate, const at::Tensor& dequantized);
-
-  const at::Tensor& weight() const { return weight_; }
-  // The parameters, which the caller may save or overwrite: [outputs, inputs], and a GroupRange
-  // for each group as [outputs, groups, 4].
-  const at::Tensor& offsets() const { return offsets_; }
-  const at::Tensor& ranges() const { return ranges_; }
+  QuantizedMatrix Encode() const override;
+  void Dequantize(const at::Tensor& dequantized) const override;
+  // Uses only the gradient's sign.
+  void Step(const at::Tensor& gradient, int64_t step, int64_t steps,
+            const at::Tensor& dequantized) override;
+  // "offsets", [outputs, inputs], and "ranges", a GroupRange for each group as [outputs, groups,
+  // 4].
+  std::map<std::string, at::Tensor> State() const override;
 
  private:
   template <typename Visit>

@@ -4,32 +4,53 @@
 
 namespace quarry {
 
-StoredStates::StoredStates(const Block& block, StoredTensor inputs)
+Block::State AdvanceAsStored(const Block& block, Block::State state, int first, int end) {
+  const auto round = [](const at::Tensor& x) { return x.to(kStoredType).to(at::kFloat); };
+  for (int set = first; set < end; ++set) {
+    if (set > first) state = {round(state.residual), round(state.input), state.tokens};
+    state = block.Advance(std::move(state), set, set + 1);
+  }
+  return state;
+}
+
+StoredStates::StoredStates(const Block& block, TensorParts inputs)
     : block_(&block), residual_(std::move(inputs)) {}
 
 void StoredStates::AdvanceTo(int set, const fs::path& folder) {
   if (set == set_) return;
   auto files = std::make_unique<TempFolder>(folder);
-  const TensorFile residual(files->path() / "residual", "residual", at::kBFloat16,
-                            residual_.type.shape);
-  const TensorFile input(files->path() / "input", "input", at::kBFloat16,
+  const TensorFile input(files->path() / "input", "input", kStoredType,
                          {samples(), tokens(), block_->sets()[set].inputs});
+  std::optional<TensorFile> residual;
+  if (std::ranges::any_of(std::span(block_->sets()).subspan(set_, set - set_),
+                          &LayerSet::adds_to_residual)) {
+    residual.emplace(files->path() / "residual", "residual", kStoredType, residual_.shape());
+  }
   ForEachSlice(AllSamples(samples()), tokens(), [&](std::span<const int64_t> slice) {
-    const Block::State state = block_->Advance(Load(slice), set_, set);
-    residual.WriteRows(slice.front(), state.residual);
+    const Block::State state = AdvanceAsStored(*block_, Load(slice), set_, set);
     input.WriteRows(slice.front(), state.input);
+    if (residual) residual->WriteRows(slice.front(), state.residual);
   });
+  if (set_ > 0) fs::remove(input_.parts().front().path);
   set_ = set;
-  residual_ = residual.stored();
-  input_ = input.stored();
-  files_ = std::move(files);
+  input_ = TensorParts({input.stored()});
+  if (residual) residual_ = TensorParts({residual->stored()});
+  if (residual) files_.clear();
+  files_.push_back(std::move(files));
 }
 
 Block::State StoredStates::Load(std::span<const int64_t> samples) const {
-  const at::Tensor residual = GatherRows(residual_, samples);
-  if (set_ == 0) return block_->Begin(residual);
-  return {residual.flatten(0, 1).to(at::kFloat),
-          GatherRows(input_, samples).flatten(0, 1).to(at::kFloat), tokens()};
+  if (set_ == 0) return block_->Begin(residual_.Gather(samples));
+  return {LoadResidual(samples), LoadInput(samples), tokens()};
+}
+
+at::Tensor StoredStates::LoadResidual(std::span<const int64_t> samples) const {
+  return residual_.Gather(samples).flatten(0, 1).to(at::kFloat);
+}
+
+at::Tensor StoredStates::LoadInput(std::span<const int64_t> samples) const {
+  if (set_ == 0) return Load(samples).input;
+  return input_.Gather(samples).flatten(0, 1).to(at::kFloat);
 }
 
 void ForEachSlice(std::span<const int64_t> samples, int64_t tokens,

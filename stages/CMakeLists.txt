@@ -7,6 +7,6 @@ find_package(Parquet CONFIG REQUIRED)
 
 quarry_program(quarry-stage
   SOURCES calibrate/calibrate.cc calibrate/documents.cc calibrate/parquet.cc check/check.cc
-          fetch/fetch.cc forward/forward.cc job_weights.cc main.cc pack/pack.cc sample/sample.cc
-          score/score.cc tune/tune.cc
+          fetch/fetch.cc forward/forward.cc hidden.cc job_weights.cc main.cc pack/pack.cc
+          sample/sample.cc score/score.cc tune/tune.cc
   LINKS quarry_formats quarry_quant quarry_stage_host quarry_tokenizer Parquet::parquet_shared)

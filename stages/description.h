@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 namespace quarry {
@@ -10,17 +12,28 @@ namespace quarry {
 struct StageDescription {
   std::string_view name;
   uint32_t version;
+
+  bool operator==(const StageDescription&) const = default;
 };
 
 inline constexpr StageDescription kFetchStage{"fetch", 1};
 inline constexpr StageDescription kCheckStage{"check", 1};
 inline constexpr StageDescription kCalibrateStage{"calibrate", 1};
-inline constexpr StageDescription kSampleStage{"sample", 1};
-inline constexpr StageDescription kCacheInputsStage{"cache_inputs", 1};
+inline constexpr StageDescription kSampleStage{"sample", 2};
+inline constexpr StageDescription kCacheInputsStage{"cache_inputs", 2};
 inline constexpr StageDescription kTuneStage{"tune", 1};
 inline constexpr StageDescription kPackStage{"pack", 1};
 inline constexpr StageDescription kAssembleStage{"assemble", 1};
-inline constexpr StageDescription kEvalStage{"eval", 1};
-inline constexpr StageDescription kScoreStage{"score", 1};
+inline constexpr StageDescription kEvalStage{"eval", 2};
+inline constexpr StageDescription kScoreStage{"score", 2};
+
+inline constexpr std::array kStages = {
+    kFetchStage, kCheckStage, kCalibrateStage, kSampleStage, kCacheInputsStage,
+    kTuneStage,  kPackStage,  kAssembleStage,  kEvalStage,   kScoreStage};
+
+// The name of one part of an input that comes in parts.
+inline std::string PartName(const std::string& input, size_t part) {
+  return input + "." + std::to_string(part);
+}
 
 }  // namespace quarry

@@ -15,7 +15,7 @@ namespace quarry {
 namespace {
 
 Stage FindStage(std::string_view name, uint32_t version) {
-  constexpr auto kStages = std::to_array<std::pair<StageDescription, Stage>>({
+  constexpr auto kFunctions = std::to_array<std::pair<StageDescription, Stage>>({
       {kFetchStage, RunFetch},
       {kCheckStage, RunCheck},
       {kCalibrateStage, RunCalibrate},
@@ -27,8 +27,8 @@ Stage FindStage(std::string_view name, uint32_t version) {
       {kEvalStage, RunEval},
       {kScoreStage, RunScore},
   });
-  for (const auto& [description, stage] : kStages) {
-    if (description.name == name && description.version == version) return stage;
+  for (const auto& [description, stage] : kFunctions) {
+    if (description == StageDescription{name, version}) return stage;
   }
   throw std::runtime_error(
       std::format("this worker lacks version {} of the stage '{}'; use the coordinator's build",

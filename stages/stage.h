@@ -3,6 +3,7 @@
 #include <map>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "base/monitor.h"
 
@@ -40,6 +41,9 @@ class JobContext : public Monitor {
   // Where to write the result's file `name`. The files are stored when the stage returns.
   virtual fs::path Output(const std::string& name) = 0;
   virtual void SetMetric(const std::string& name, double value) = 0;
+
+  // The same for a file of each result that the job is asked to make on its way, if any.
+  virtual std::vector<fs::path> ByProducts(const std::string& name) = 0;
 };
 
 // A stage is a pure function of its settings and inputs. It fails by throwing.

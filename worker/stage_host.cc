@@ -3,6 +3,8 @@
 #include <malloc.h>
 #include <utf8_validity.h>
 
+#include <thread>
+
 #include "base/clock.h"
 #include "base/error.h"
 #include "proto/stage.pb.h"
@@ -24,6 +26,24 @@ std::string Sendable(std::string text) {
   return text;
 }
 
+// Brings the inputs from the store's disk or server while the job computes.
+void ReadAhead(const std::stop_token& stop, const std::map<std::string, Files>& inputs) {
+  constexpr uint64_t kChunk = 1 << 20;
+  try {
+    for (const auto& [input, files] : inputs) {
+      for (const auto& [name, path] : files) {
+        const File file = File::Open(path);
+        const uint64_t size = file.size();
+        for (uint64_t at = 0; at < size && !stop.stop_requested(); at += kChunk) {
+          file.ReadAhead(at, kChunk);
+        }
+      }
+    }
+  } catch (const std::system_error&) {
+    return;  // The job meets the same fault, and reports it.
+  }
+}
+
 class Attempt final : public JobContext {
  public:
   Attempt(const proto::Assignment& assignment, const Channel& channel, double save_seconds)
@@ -39,10 +59,15 @@ class Attempt final : public JobContext {
         files[name] = store_.Path(blob);
       }
     }
+    reader_ = std::jthread(ReadAhead, inputs_);
   }
 
   proto::JobResult Store() {
-    for (const auto& [name, path] : outputs_) (*result_.mutable_files())[name] = store_.Put(path);
+    for (const auto& [output, path] : outputs_) {
+      const auto& [key, name] = output;
+      proto::JobResult& result = key.empty() ? result_ : (*result_.mutable_by_products())[key];
+      (*result.mutable_files())[name] = store_.Put(path);
+    }
     return result_;
   }
 
@@ -50,9 +75,14 @@ class Attempt final : public JobContext {
   const std::map<std::string, Files>& inputs() const override { return inputs_; }
   fs::path scratch() const override { return scratch_.path(); }
 
-  fs::path Output(const std::string& name) override {
-    const fs::path path = scratch() / std::format("output-{}", outputs_.size());
-    return outputs_.try_emplace(name, path).first->second;
+  fs::path Output(const std::string& name) override { return OutputOf("", name); }
+
+  std::vector<fs::path> ByProducts(const std::string& name) override {
+    std::vector<fs::path> paths;
+    for (const std::string& key : assignment_.job().by_products()) {
+      paths.push_back(OutputOf(key, name));
+    }
+    return paths;
   }
 
   void SetMetric(const std::string& name, double value) override {
@@ -85,6 +115,11 @@ class Attempt final : public JobContext {
   }
 
  private:
+  fs::path OutputOf(const std::string& key, const std::string& name) {
+    const fs::path path = scratch() / std::format("output-{}", outputs_.size());
+    return outputs_.try_emplace({key, name}, path).first->second;
+  }
+
   void Flush() {
     if (!channel_.Send(event_)) throw std::runtime_error("the worker has gone");
     event_.Clear();
@@ -97,10 +132,12 @@ class Attempt final : public JobContext {
   Scratch scratch_;
   SaveTimer save_timer_;
   std::map<std::string, Files> inputs_;
-  Files outputs_;
+  // By the key of a by-product, or none for the job's own result, and by file name.
+  std::map<std::pair<std::string, std::string>, fs::path> outputs_;
   proto::JobResult result_;
   proto::StageEvent event_;
   double last_report_ = 0;
+  std::jthread reader_;
 };
 
 }  // namespace

@@ -83,6 +83,16 @@ std::string JobKey(const StageDescription& stage, const Message& settings,
   return hasher.Finish();
 }
 
+double CopyCost(uint64_t bytes) {
+  constexpr double kCostPerByte = 300;
+  return kCostPerByte * static_cast<double>(bytes);
+}
+
+void JobGraph::SetByProducts(const std::string& key, const std::vector<std::string>& by_products) {
+  jobs_.at(key)->mutable_by_products()->Assign(by_products.begin(), by_products.end());
+  for (const std::string& other : by_products) jobs_.at(other)->set_cost(0);
+}
+
 void JobGraph::SetOrigin(const proto::SourceFile& file,
                          const std::optional<proto::HubRevision>& revision) {
   if (revision && file.stamp().empty()) missing_[file.path()] = *revision;
@@ -123,8 +133,8 @@ void JobGraph::AddFetches(const Message& settings, std::set<std::string>& keys) 
 std::string JobGraph::Append(const StageDescription& stage, const Message& settings,
                              const JobSpec& spec, bool uncached) {
   std::string key = JobKey(stage, settings, spec.inputs);
-  if (!keys_.insert(key).second) return key;
-  proto::Job& job = *plan_.add_jobs();
+  if (jobs_.contains(key)) return key;
+  proto::Job& job = *(jobs_[key] = plan_.add_jobs());
   job.set_key(key);
   job.set_stage(stage.name);
   job.set_stage_version(stage.version);

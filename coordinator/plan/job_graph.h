@@ -32,6 +32,9 @@ struct JobSpec {
   uint64_t scratch_bytes = 0;
 };
 
+// What reading, hashing and storing this many bytes costs, in operations.
+double CopyCost(uint64_t bytes);
+
 // Collects a plan's jobs, each once.
 class JobGraph {
  public:
@@ -45,6 +48,9 @@ class JobGraph {
   std::string Add(const StageDescription& stage, const google::protobuf::Message& settings,
                   const JobSpec& spec);
 
+  // Has job `key` make the results of these jobs on its way.
+  void SetByProducts(const std::string& key, const std::vector<std::string>& by_products);
+
  private:
   std::string Append(const StageDescription& stage, const google::protobuf::Message& settings,
                      const JobSpec& spec, bool uncached);
@@ -52,7 +58,8 @@ class JobGraph {
 
   proto::Plan& plan_;
   std::string home_;
-  std::set<std::string> keys_;
+  // By key.
+  std::map<std::string, proto::Job*> jobs_;
   // By path.
   std::map<std::string, proto::HubRevision> missing_;
 };

@@ -74,21 +74,31 @@ proto::Quantize Settings(const proto::Recipe& recipe, const proto::Quantize& own
 }
 
 const MethodDescription& ApplyMethod(proto::Quantize& settings, std::set<std::string>& notes) {
-  const MethodDescription& method =
-      FindMethod(settings.has_method() ? settings.method() : "auto", Bits(settings.scheme()));
+  const MethodDescription& method = FindMethod(settings.has_method() ? settings.method() : "auto");
   settings.set_method(method.name);
-  if (method.iterations == 0 && (settings.has_iterations() || settings.has_batch_size())) {
-    notes.insert(
-        std::format("method {} takes no steps, so 'iterations' and 'batch_size' do not affect it; "
-                    "'method: autoround' uses them",
-                    method.name));
+  if (settings.effort() > kMaxEffort) {
+    throw InputError("quantize.effort is {}, but must be from 1 to {}", settings.effort(),
+                     kMaxEffort);
   }
-  if (!settings.has_iterations() || method.iterations == 0)
-    settings.set_iterations(method.iterations);
-  if (!settings.has_batch_size() || method.batch_size == 0)
-    settings.set_batch_size(method.batch_size);
-  if (!settings.has_chain()) settings.set_chain(method.chain);
-  if (!method.needs_data) settings.clear_chain();
+  if (method.defaults == nullptr) {
+    if (settings.has_iterations() || settings.has_batch_size() || settings.has_effort()) {
+      notes.insert(std::format(
+          "method {} takes no steps, so 'effort', 'iterations' and 'batch_size' do not affect it; "
+          "'method: auto' uses them",
+          method.name));
+    }
+    settings.clear_iterations();
+    settings.clear_batch_size();
+  }
+  const MethodSettings defaults =
+      method.defaults == nullptr
+          ? MethodSettings()
+          : method.defaults(Bits(settings.scheme()), std::max(1U, settings.effort()));
+  if (!settings.has_iterations()) settings.set_iterations(defaults.iterations);
+  if (!settings.has_batch_size()) settings.set_batch_size(defaults.batch_size);
+  if (!settings.has_chain()) settings.set_chain(defaults.chain);
+  if (settings.iterations() == 0) settings.set_batch_size(0);
+  if (!method.reads_hidden) settings.clear_chain();
   return method;
 }
 

@@ -5,27 +5,13 @@
 
 #include "coordinator/plan/job_graph.h"
 #include "coordinator/plan/outputs.h"
+#include "coordinator/plan/passes.h"
 #include "coordinator/plan/samples.h"
 #include "coordinator/plan/source_model.h"
 #include "coordinator/run_graph.h"
 
 namespace quarry {
 namespace {
-
-// Reading, hashing and storing a byte take about as long as this many operations.
-constexpr double kCostPerByte = 300;
-
-double CopyCost(uint64_t bytes) { return kCostPerByte * static_cast<double>(bytes); }
-
-// One forward pass of some samples through some version of the model.
-struct Pass {
-  Purpose purpose;
-  // For labels.
-  std::string subject;
-  // If set, the weights are read back from this assemble job's files, in this format.
-  std::string assembled;
-  std::string format;
-};
 
 class Planner {
  public:
@@ -35,7 +21,8 @@ class Planner {
         model_(recipe.model(), digests_, graph_),
         architecture_(model_.architecture()),
         recipe_(*plan_.mutable_recipe() = recipe),
-        samples_(recipe_, model_, digests_, graph_) {
+        samples_(recipe_, model_, digests_, graph_),
+        passes_(model_, samples_, graph_, checks_) {
     recipe_.set_model(model_.name());
     std::vector<std::string> notes;
     outputs_ = ResolveOutputs(recipe_, architecture_, notes);
@@ -51,32 +38,34 @@ class Planner {
 
   proto::Plan Build() && {
     const bool calibrates = std::ranges::any_of(
-        outputs_, [](const ResolvedOutput& output) { return output.method->needs_data; });
+        outputs_, [](const ResolvedOutput& output) { return output.method->reads_hidden; });
     // Faults in the data or the weights should show before hours are spent, the cheapest first.
     if (calibrates && recipe_.calibration().data() != "self") Samples(Purpose::kCalibration);
     if (!recipe_.skip_eval() && recipe_.eval().data() != "self") {
-      checks_.push_back(Samples(Purpose::kEval));
+      checks_.push_back(Samples(Purpose::kEval).front());
     }
     AddChecks();
 
-    const std::vector<JobInputs> packed = AddTuning(calibrates);
+    const std::vector<JobInputs> packed = AddTuning();
     for (size_t i = 0; i < outputs_.size(); ++i) {
       AddAssembly(outputs_[i], packed[i]);
       if (!recipe_.skip_eval()) AddEval(outputs_[i].planned);
       *plan_.add_outputs() = outputs_[i].planned;
     }
 
+    plan_.set_boundary_bytes(std::max(calibrates ? passes_.Bytes(Purpose::kCalibration) : 0,
+                                      recipe_.skip_eval() ? 0 : passes_.Bytes(Purpose::kEval)));
     std::vector<const proto::Job*> jobs;
     for (const proto::Job& job : plan_.jobs()) {
       jobs.push_back(&job);
       plan_.set_memory_bytes(std::max(plan_.memory_bytes(), job.memory_bytes()));
     }
-    plan_.set_disk_bytes(EstimateDisk(jobs));
+    plan_.set_disk_bytes(EstimateDisk(plan_, jobs));
     return std::move(plan_);
   }
 
  private:
-  std::string Samples(Purpose purpose) { return samples_.Add(purpose, checks_); }
+  Parts Samples(Purpose purpose) { return samples_.Add(purpose, checks_); }
 
   void AddChecks() {
     std::map<std::string, proto::CheckTask> tasks;
@@ -93,68 +82,41 @@ class Planner {
     }
   }
 
-  proto::Weights WeightsFor(const Pass& pass, const TensorShapes& tensors, JobInputs& inputs) {
-    if (pass.assembled.empty()) return model_.Weights(tensors);
-    inputs["model"] = pass.assembled;
-    proto::Weights weights = model_.Weights({});
-    weights.set_format(pass.format);
-    return weights;
-  }
-
-  // One step of `pass`: the embedding, or a block.
-  std::string AddForward(const Pass& pass, std::optional<int64_t> block, JobInputs inputs) {
-    const proto::Data& data = samples_.Section(pass.purpose);
-    const bool eval = pass.purpose == Purpose::kEval;
-    proto::ForwardTask task;
-    *task.mutable_weights() = WeightsFor(
-        pass,
-        block ? BlockTensors(architecture_, *block) : TensorShapes{{architecture_.embedding, {}}},
-        inputs);
-    if (block) task.set_block(*block);
-
-    const uint64_t bytes = architecture_.width * data.samples() * data.tokens() * (eval ? 4 : 2);
-    const double work = block ? ForwardCost(architecture_, data.tokens()) * data.samples() : 0;
-    // What leaves the source's last block serves the eval of every later recipe.
-    const bool kept = eval && pass.assembled.empty() && block == architecture_.blocks - 1;
-    return graph_.Add(
-        eval ? kEvalStage : kCacheInputsStage, task,
-        {.label = std::format("{} {} of {}", eval ? "eval" : "cache",
-                              block ? std::format("block {}", *block) : "embedding", pass.subject),
-         .inputs = std::move(inputs),
-         .after = checks_,
-         .transient = !kept,
-         .cost = work + CopyCost(bytes),
-         .memory_bytes = 6 * BlockWeights(architecture_) + SliceBytes(architecture_, data.tokens()),
-         .result_bytes = bytes});
+  // What enters `block` in the source model. The pass goes only as far as it is asked to.
+  Parts Clean(int64_t block) {
+    const Pass source{Purpose::kCalibration, "the source"};
+    if (clean_.empty()) clean_.push_back(passes_.Embed(source, Samples(Purpose::kCalibration)));
+    while (std::ssize(clean_) <= block) {
+      clean_.push_back(passes_.Forward(source, std::ssize(clean_) - 1, clean_.back()));
+    }
+    return clean_[block];
   }
 
   // Goes block by block through all outputs at once, so that each cached input dies young.
   // Returns the packed blocks of each output.
-  std::vector<JobInputs> AddTuning(bool calibrates) {
-    const Pass source{Purpose::kCalibration, "the source"};
-    std::string clean;
-    if (calibrates) clean = AddForward(source, {}, {{"tokens", Samples(Purpose::kCalibration)}});
-    std::vector<std::string> chained(outputs_.size());
+  std::vector<JobInputs> AddTuning() {
+    std::vector<Parts> hidden(outputs_.size());
     std::vector<JobInputs> packed(outputs_.size());
-
     for (int64_t block = 0; block < architecture_.blocks; ++block) {
-      const std::string target = calibrates ? AddForward(source, block, {{"hidden", clean}}) : "";
       for (size_t i = 0; i < outputs_.size(); ++i) {
         const ResolvedOutput& output = outputs_[i];
-        const std::string hidden = chained[i].empty() ? clean : chained[i];
-        JobInputs next = {{"hidden", hidden}};
+        const proto::Quantize& settings = output.planned.quantize();
+        const int64_t chain = settings.chain() == 0 ? architecture_.blocks : settings.chain();
+        if (chain < architecture_.blocks) plan_.set_chain(std::max<int64_t>(plan_.chain(), chain));
+        if (output.method->reads_hidden && block % chain == 0) hidden[i] = Clean(block);
+
+        std::string tuned;
         if (const LayerGrids grids = BlockGrids(output, block); !grids.empty()) {
-          next["quantized"] = AddTune(output, block, grids,
-                                      {{"hidden", hidden}, {"clean", clean}, {"target", target}});
-          packed[i][std::to_string(block)] = AddPack(output, block, grids, next["quantized"]);
+          tuned = AddTune(output, block, grids, hidden[i]);
+          packed[i][std::to_string(block)] = AddPack(output, block, grids, tuned);
         }
-        const uint32_t chain = output.planned.quantize().chain();
-        const bool goes_on = output.method->needs_data && block + 1 < architecture_.blocks &&
-                             (chain == 0 || (block + 1) % chain != 0);
-        chained[i] =
-            goes_on ? AddForward({Purpose::kCalibration, output.planned.name()}, block, next) : "";
+        if (hidden[i].empty() || (block + 1) % chain == 0 || block + 1 == architecture_.blocks) {
+          continue;
+        }
+        hidden[i] = passes_.Forward({Purpose::kCalibration, output.planned.name()}, block,
+                                    hidden[i], tuned);
+        if (!tuned.empty() && settings.iterations() == 0) graph_.SetByProducts(tuned, hidden[i]);
       }
-      clean = target;
     }
     return packed;
   }
@@ -179,7 +141,7 @@ class Planner {
   }
 
   std::string AddTune(const ResolvedOutput& output, int64_t block, const LayerGrids& grids,
-                      const JobInputs& activations) {
+                      const Parts& hidden) {
     const MethodDescription& method = *output.method;
     const proto::Quantize& settings = output.planned.quantize();
     const proto::Data& data = recipe_.calibration();
@@ -190,14 +152,20 @@ class Planner {
     task.set_method_version(method.version);
     *task.mutable_layers() = grids;
     task.set_iterations(settings.iterations());
-    task.set_batch_size(std::min(settings.batch_size(), data.samples()));
-    if (task.iterations() > 0) task.set_seed(recipe_.seed());
+    if (task.iterations() > 0) {
+      task.set_batch_size(std::min(settings.batch_size(), data.samples()));
+      task.set_seed(recipe_.seed());
+    }
+    JobInputs inputs;
+    AddParts(inputs, "hidden", hidden);
+    if (method.reads_clean) AddParts(inputs, "clean", Clean(block));
+    if (method.reads_target) AddParts(inputs, "target", Clean(block + 1));
 
     const TuningEstimate estimate = EstimateTuning(
         method, architecture_, data.samples(), data.tokens(), task.iterations(), task.batch_size());
     return graph_.Add(kTuneStage, task,
                       {.label = std::format("tune block {} of {}", block, output.planned.name()),
-                       .inputs = method.needs_data ? activations : JobInputs(),
+                       .inputs = inputs,
                        .after = checks_,
                        .cost = estimate.cost,
                        .memory_bytes = estimate.memory_bytes,
@@ -247,11 +215,11 @@ class Planner {
                                                 .result_bytes = bytes}));
   }
 
-  // Returns the job that runs the last block.
-  std::string AddPass(const Pass& pass, const std::string& tokens) {
-    std::string hidden = AddForward(pass, {}, {{"tokens", tokens}});
+  // Returns what leaves the last block.
+  Parts AddPass(const Pass& pass, const Parts& tokens) {
+    Parts hidden = passes_.Embed(pass, tokens);
     for (int64_t block = 0; block < architecture_.blocks; ++block) {
-      hidden = AddForward(pass, block, {{"hidden", hidden}});
+      hidden = passes_.Forward(pass, block, hidden);
     }
     return hidden;
   }
@@ -259,14 +227,15 @@ class Planner {
   void AddEval(proto::PlannedOutput& output) {
     const Pass source{Purpose::kEval, "the source"};
     const Pass packed{Purpose::kEval, output.name(), output.assemble_key(), output.format()};
-    const std::string tokens = Samples(Purpose::kEval);
-    JobInputs inputs = {{"tokens", tokens},
-                        {"source_hidden", AddPass(source, tokens)},
-                        {"hidden", AddPass(packed, tokens)}};
+    const Parts tokens = Samples(Purpose::kEval);
+    JobInputs inputs;
+    AddParts(inputs, "tokens", tokens);
+    AddParts(inputs, "source_hidden", AddPass(source, tokens));
+    AddParts(inputs, "hidden", AddPass(packed, tokens));
     const TensorShapes head = {{architecture_.final_norm, {}}, {architecture_.head, {}}};
     proto::ScoreTask task;
-    *task.mutable_source() = WeightsFor(source, head, inputs);
-    *task.mutable_output() = WeightsFor(packed, head, inputs);
+    *task.mutable_source() = passes_.Weights(source, head, inputs);
+    *task.mutable_output() = passes_.Weights(packed, head, inputs);
     const double cost = 4.0 * recipe_.eval().samples() * recipe_.eval().tokens() *
                         static_cast<double>(architecture_.vocabulary * architecture_.width);
     output.set_score_key(graph_.Add(
@@ -280,15 +249,31 @@ class Planner {
   const Architecture& architecture_;
   proto::Recipe& recipe_;
   SamplePlanner samples_;
-  std::vector<ResolvedOutput> outputs_;
   // The jobs that any computation waits for.
   std::vector<std::string> checks_;
+  PassPlanner passes_;
+  std::vector<ResolvedOutput> outputs_;
+  // By block.
+  std::vector<Parts> clean_;
 };
 
 }  // namespace
 
 proto::Plan MakePlan(const proto::Recipe& recipe, const std::optional<fs::path>& home) {
   return Planner(recipe, home).Build();
+}
+
+bool IsCurrent(const proto::Plan& plan) {
+  return std::ranges::all_of(plan.jobs(), [](const proto::Job& job) {
+    const StageDescription stage{job.stage(), job.stage_version()};
+    if (proto::TuneTask task; stage == kTuneStage && task.ParseFromString(job.settings())) {
+      return task.method_version() == FindMethod(task.method()).version;
+    }
+    if (proto::PackTask task; stage == kPackStage && task.ParseFromString(job.settings())) {
+      return task.format_version() == FindFormat(task.format()).version();
+    }
+    return std::ranges::find(kStages, stage) != kStages.end();
+  });
 }
 
 }  // namespace quarry

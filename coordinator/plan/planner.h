@@ -15,4 +15,7 @@ namespace quarry {
 // are read, and the plan is a preview whose keys must not be run.
 proto::Plan MakePlan(const proto::Recipe& recipe, const std::optional<fs::path>& home);
 
+// Whether this build has the stages, methods and formats of a stored plan, in their versions.
+bool IsCurrent(const proto::Plan& plan);
+
 }  // namespace quarry

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace quarry {
 namespace {
@@ -54,14 +55,11 @@ void SamplePlanner::CheckSize(Purpose purpose) const {
   }
 }
 
-std::string SamplePlanner::Add(Purpose purpose, const std::vector<std::string>& checks) {
-  const uint64_t bytes = Tokens(Section(purpose)) * sizeof(int32_t);
-  return Section(purpose).data() == "self"
-             ? AddSelf(purpose, {.after = checks, .result_bytes = bytes})
-             : AddText(purpose, {.result_bytes = bytes});
+Parts SamplePlanner::Add(Purpose purpose, const std::vector<std::string>& checks) {
+  return Section(purpose).data() == "self" ? AddSelf(purpose, checks) : Parts{AddText(purpose)};
 }
 
-std::string SamplePlanner::AddSelf(Purpose purpose, JobSpec spec) {
+Parts SamplePlanner::AddSelf(Purpose purpose, const std::vector<std::string>& checks) {
   const proto::Data& data = Section(purpose);
   const Architecture& a = model_.architecture();
   const std::optional<int64_t> first_token = model_.config().first_token;
@@ -75,17 +73,28 @@ std::string SamplePlanner::AddSelf(Purpose purpose, JobSpec spec) {
   *task.mutable_weights() = model_.Weights(ModelTensors(a));
   task.set_seed(recipe_.seed());
   task.set_stream(purpose == Purpose::kEval ? 1 : 0);
-  task.set_samples(data.samples());
   task.set_tokens(data.tokens());
   task.set_first_token(*first_token);
 
-  const int64_t batch = std::min<int64_t>(data.samples(), SamplingBatch(a, data.tokens()));
-  const int64_t rounds = (data.samples() + batch - 1) / batch * data.tokens();
-  spec.label = std::format("sample {} text", Name(purpose));
-  // Small batches wait for memory rather than for arithmetic.
-  spec.cost = 2.0 * static_cast<double>(model_.size()) * static_cast<double>(rounds * (batch + 24));
-  spec.memory_bytes = sizeof(float) * model_.size() + batch * KeyValueBytes(a, data.tokens());
-  return graph_.Add(kSampleStage, task, spec);
+  Parts parts;
+  const std::vector<SampleRange> ranges =
+      CutSamples(data.samples(), SamplingBatch(a, data.tokens()));
+  for (const auto [first, count] : ranges) {
+    task.set_first_sample(first);
+    task.set_samples(count);
+    const int64_t batch = std::min(count, SamplingBatch(a, data.tokens()));
+    const int64_t rounds = (count + batch - 1) / batch * data.tokens();
+    parts.push_back(graph_.Add(
+        kSampleStage, task,
+        {.label = PartLabel("sample " + Name(purpose) + " text", parts.size(), ranges.size()),
+         .after = checks,
+         // Small batches wait for memory rather than for arithmetic.
+         .cost =
+             2.0 * static_cast<double>(model_.size()) * static_cast<double>(rounds * (batch + 24)),
+         .memory_bytes = sizeof(float) * model_.size() + batch * KeyValueBytes(a, data.tokens()),
+         .result_bytes = count * data.tokens() * sizeof(int32_t)}));
+  }
+  return parts;
 }
 
 const proto::SourceFile& SamplePlanner::Open(Purpose purpose) {
@@ -99,7 +108,7 @@ const proto::SourceFile& SamplePlanner::Open(Purpose purpose) {
   return files_[source.pinned_name] = source.file;
 }
 
-std::string SamplePlanner::AddText(Purpose purpose, JobSpec spec) {
+std::string SamplePlanner::AddText(Purpose purpose) {
   const proto::Data& data = Section(purpose);
   proto::CalibrateTask task;
   const proto::SourceFile& file = *task.mutable_data() = Open(purpose);
@@ -116,15 +125,17 @@ std::string SamplePlanner::AddText(Purpose purpose, JobSpec spec) {
     task.set_skip(recipe_.calibration().samples());
     task.set_skip_tokens(recipe_.calibration().tokens());
   }
-  if (!file.name().ends_with(".parquet") && static_cast<int64_t>(file.size()) < Tokens(data) / 2) {
+  if (!Lower(file.name()).ends_with(".parquet") &&
+      static_cast<int64_t>(file.size()) < Tokens(data) / 2) {
     throw InputError(
         "too little {0} text: {1} has {2} bytes, but {3} samples of {4} need {5} tokens; give more "
         "text, or lower {0}.samples or {0}.tokens",
         Name(purpose), file.name(), file.size(), data.samples(), data.tokens(), Tokens(data));
   }
-  spec.label = std::format("tokenize {} text", Name(purpose));
-  spec.cost = 1e10 + 2e5 * static_cast<double>(Tokens(data));
-  return graph_.Add(kCalibrateStage, task, spec);
+  return graph_.Add(kCalibrateStage, task,
+                    {.label = std::format("tokenize {} text", Name(purpose)),
+                     .cost = 1e10 + 2e5 * static_cast<double>(Tokens(data)),
+                     .result_bytes = Tokens(data) * sizeof(int32_t)});
 }
 
 }  // namespace quarry

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "coordinator/plan/job_graph.h"
+#include "coordinator/plan/parts.h"
 #include "coordinator/plan/source_model.h"
 #include "proto/recipe.pb.h"
 
@@ -22,14 +22,14 @@ class SamplePlanner {
 
   const proto::Data& Section(Purpose purpose) const;
 
-  // Adds the job that makes the windows, and returns its key. Sampling from the model waits for
-  // the jobs `checks`. If both are needed, add calibration's first.
-  std::string Add(Purpose purpose, const std::vector<std::string>& checks);
+  // Adds the jobs that make the windows. Sampling from the model waits for the jobs `checks`. If
+  // both are needed, add calibration's first.
+  Parts Add(Purpose purpose, const std::vector<std::string>& checks);
 
  private:
   void CheckSize(Purpose purpose) const;
-  std::string AddSelf(Purpose purpose, JobSpec spec);
-  std::string AddText(Purpose purpose, JobSpec spec);
+  Parts AddSelf(Purpose purpose, const std::vector<std::string>& checks);
+  std::string AddText(Purpose purpose);
   const proto::SourceFile& Open(Purpose purpose);
 
   proto::Recipe& recipe_;

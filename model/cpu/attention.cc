@@ -1,9 +1,12 @@
 #include "model/cpu/attention.h"
 
+#include <c10/core/GradMode.h>
+
 #include <algorithm>
 #include <cmath>
 #include <vector>
 
+#include "model/architecture.h"
 #include "model/autograd.h"
 #include "model/cpu/kernels.h"
 #include "model/cpu/matmul.h"
@@ -21,94 +24,146 @@ constexpr int64_t kShares = 2;
 enum Buffer {
   kKeys,
   kValues,
+  kTurned,
   kQueries,
-  kScores,
+  kWeights,
   kResult,
   kOutputGradient,
   kScoreGradient,
   kBuffers
 };
 
+// An odd number of cache lines keeps the rows of a column from evicting each other.
+int64_t Stride(int64_t columns) { return (CeilDiv(columns, 16) | 1) * 16; }
+
 Matrix Borrow(Buffer buffer, int64_t rows, int64_t columns) {
   thread_local std::array<std::vector<float>, kBuffers> buffers;
-  // An odd number of cache lines keeps the rows of a column from evicting each other.
-  const int64_t stride = (CeilDiv(columns, 16) | 1) * 16;
   std::vector<float>& storage = buffers[buffer];
-  if (std::ssize(storage) < rows * stride) storage.resize(rows * stride);
-  return {storage.data(), rows, columns, stride};
+  if (std::ssize(storage) < rows * Stride(columns)) storage.resize(rows * Stride(columns));
+  return {storage.data(), rows, columns, Stride(columns)};
 }
+
+// What both passes share.
+struct Attention {
+  Attention(const at::Tensor& input, const Heads& heads)
+      : qkv(input),
+        heads(heads),
+        group(heads.queries / heads.keys),
+        positions(std::max<int64_t>(8, kTileRows / group / 8 * 8)),
+        output(qkv.new_empty({qkv.size(0), heads.queries * heads.width})),
+        denominators(qkv.new_empty({qkv.size(0), heads.queries})) {
+    for (int64_t end = positions; end < heads.tokens + positions; end += positions) {
+      tile_starts.push_back(tile_starts.back() + positions * group * Stride(end));
+    }
+    const int64_t key_heads = tasks() / kShares;
+    if (qkv.requires_grad() && at::GradMode::is_enabled() &&
+        key_heads * tile_starts.back() <= kKeptAttentionWeights) {
+      kept = qkv.new_empty({key_heads, tile_starts.back()});
+    }
+  }
+
+  int64_t tasks() const { return qkv.size(0) / heads.tokens * heads.keys * kShares; }
+
+  at::Tensor qkv;
+  Heads heads;
+  // Query heads for each key head, and positions in each tile.
+  int64_t group;
+  int64_t positions;
+  at::Tensor output;
+  // Softmax is held as weights and their sum for each token and query head. If the weights are
+  // kept, a row has the tiles of one key head in one sample.
+  at::Tensor denominators;
+  at::Tensor kept;
+  std::vector<int64_t> tile_starts = {0};
+};
 
 // One task: a share of the query tiles of one key head in one sample.
 class Task {
  public:
-  static int64_t Count(const Matrix& qkv, const Heads& heads) {
-    return qkv.rows / heads.tokens * heads.keys * kShares;
-  }
-
-  Task(const Matrix& qkv, const Heads& heads, int64_t index)
-      : heads_(heads),
-        group_(heads.queries / heads.keys),
+  Task(const Attention& attention, int64_t index)
+      : attention_(attention),
+        heads_(attention.heads),
+        group_(attention.group),
         share_(index % kShares),
-        head_(index / kShares % heads.keys),
-        first_row_(index / kShares / heads.keys * heads.tokens),
-        scale_(1 / std::sqrt(static_cast<float>(heads.width))),
-        qkv_(qkv),
-        keys_(Copy(kKeys, HeadOf(qkv, heads.queries + head_))),
-        values_(Copy(kValues, HeadOf(qkv, heads.queries + heads.keys + head_))) {}
+        head_(index / kShares % heads_.keys),
+        first_row_(index / kShares / heads_.keys * heads_.tokens),
+        scale_(1 / std::sqrt(static_cast<float>(heads_.width))),
+        qkv_(View(attention.qkv)),
+        output_(View(attention.output)),
+        denominators_(View(attention.denominators)),
+        kept_(attention.kept.defined() ? View(attention.kept).Row(index / kShares) : nullptr),
+        keys_(CopyHead(kKeys, heads_.queries + head_)),
+        values_(CopyHead(kValues, heads_.queries + heads_.keys + head_)) {}
 
-  void Forward(const Matrix& output, const Matrix& log_sums) {
-    ForEachQueryTile([&](const Matrix& /*queries*/, const Matrix& scores) {
-      for (int64_t row = 0; row < scores.rows; ++row) {
-        *At(log_sums, row, 1) = kernels_.softmax(scores.Row(row), scale_, Mask(scores, row));
+  void Forward() {
+    const Matrix turned = Turn(keys_);
+    ForEachTile([&](const Matrix& queries, const Matrix& weights) {
+      Weigh(queries, turned, weights);
+      const Matrix result = Borrow(kResult, weights.rows, heads_.width);
+      MultiplyInTask(weights, values_.Rows(0, end_), result);
+      for (int64_t row = 0; row < result.rows; ++row) {
+        Normalize(row, result.Row(row), At(output_, row, heads_.width));
       }
-      const Matrix result = Borrow(kResult, scores.rows, heads_.width);
-      MultiplyInTask(scores, values_.Rows(0, end_), result);
-      Scatter(result, output);
     });
   }
 
   // Writes the queries' gradient into `gradient`, and adds that of the keys and values to this
   // task's own sums.
-  void Backward(const Matrix& output, const Matrix& log_sums, const Matrix& output_gradient,
-                const Matrix& gradient, const Matrix& key_sum, const Matrix& value_sum) {
-    ForEachQueryTile([&](const Matrix& queries, const Matrix& scores) {
-      const Matrix d_output = Gather(kOutputGradient, output_gradient);
-      const Matrix d_scores = Borrow(kScoreGradient, scores.rows, end_);
-      MultiplyInTask(d_output, values_.Rows(0, end_).Transposed(), d_scores);
-      for (int64_t row = 0; row < scores.rows; ++row) {
-        const float expected =
-            kernels_.dot(d_output.Row(row), At(output, row, heads_.width), heads_.width);
-        Mask(d_scores, row);
-        kernels_.softmax_gradient(scores.Row(row), d_scores.Row(row), scale_, *At(log_sums, row, 1),
-                                  expected, Mask(scores, row));
+  void Backward(const Matrix& output_gradient, const Matrix& gradient, const Matrix& key_sum,
+                const Matrix& value_sum) {
+    const Matrix turned = Turn(values_);
+    ForEachTile([&](const Matrix& queries, const Matrix& weights) {
+      if (kept_ == nullptr) Weigh(queries, keys_.Transposed(), weights);
+      const Matrix d_output = Borrow(kOutputGradient, weights.rows, heads_.width);
+      for (int64_t row = 0; row < weights.rows; ++row) {
+        Normalize(row, At(output_gradient, row, heads_.width), d_output.Row(row));
       }
-      MultiplyInTask(scores.Transposed(), d_output, value_sum.Rows(0, end_), /*add=*/true);
+      const Matrix d_scores = Borrow(kScoreGradient, weights.rows, end_);
+      MultiplyInTask(d_output, turned.Columns(0, end_), d_scores);
+      for (int64_t row = 0; row < weights.rows; ++row) {
+        const float expected =
+            kernels_.dot(d_output.Row(row), At(output_, row, heads_.width), heads_.width);
+        kernels_.softmax_gradient(weights.Row(row), d_scores.Row(row), scale_, expected, end_);
+      }
+      MultiplyInTask(weights.Transposed(), d_output, value_sum.Rows(0, end_), /*add=*/true);
       MultiplyInTask(d_scores.Transposed(), queries, key_sum.Rows(0, end_), /*add=*/true);
-      const Matrix d_queries = Borrow(kResult, scores.rows, heads_.width);
+      const Matrix d_queries = Borrow(kResult, weights.rows, heads_.width);
       MultiplyInTask(d_scores, keys_.Rows(0, end_), d_queries);
-      Scatter(d_queries, gradient);
+      for (int64_t row = 0; row < weights.rows; ++row) {
+        std::copy_n(d_queries.Row(row), heads_.width, At(gradient, row, heads_.width));
+      }
     });
   }
 
  private:
-  // Calls `visit(queries, their scores against the keys up to the tile's end)`.
+  // Calls `visit(queries, the place of their weights for the keys up to the tile's end)`.
   template <typename Visit>
-  void ForEachQueryTile(const Visit& visit) {
-    const int64_t positions = std::max<int64_t>(8, kTileRows / group_ / 8 * 8);
-    for (begin_ = share_ * positions; begin_ < heads_.tokens; begin_ += kShares * positions) {
-      end_ = std::min(heads_.tokens, begin_ + positions);
-      const Matrix queries = Gather(kQueries, qkv_);
-      const Matrix scores = Borrow(kScores, queries.rows, end_);
-      MultiplyInTask(queries, keys_.Rows(0, end_).Transposed(), scores);
-      visit(queries, scores);
+  void ForEachTile(const Visit& visit) {
+    for (int64_t tile = share_; tile * attention_.positions < heads_.tokens; tile += kShares) {
+      begin_ = tile * attention_.positions;
+      end_ = std::min(heads_.tokens, begin_ + attention_.positions);
+      const Matrix queries = Borrow(kQueries, (end_ - begin_) * group_, heads_.width);
+      for (int64_t row = 0; row < queries.rows; ++row) {
+        std::copy_n(At(qkv_, row, heads_.width), heads_.width, queries.Row(row));
+      }
+      visit(queries, kept_ == nullptr ? Borrow(kWeights, queries.rows, end_)
+                                      : Matrix{kept_ + attention_.tile_starts[tile], queries.rows,
+                                               end_, Stride(end_)});
     }
   }
 
-  // Zeroes what a tile's row may not see, and returns how many keys it does see.
-  int64_t Mask(const Matrix& scores, int64_t row) const {
-    const int64_t visible = begin_ + row / group_ + 1;
-    std::fill(scores.Row(row) + visible, scores.Row(row) + end_, 0.0F);
-    return visible;
+  void Weigh(const Matrix& queries, const Matrix& turned_keys, const Matrix& weights) const {
+    MultiplyInTask(queries, turned_keys.Columns(0, end_), weights);
+    for (int64_t row = 0; row < weights.rows; ++row) {
+      const int64_t visible = begin_ + row / group_ + 1;
+      *At(denominators_, row, 1) = kernels_.softmax(weights.Row(row), scale_, visible);
+      std::fill(weights.Row(row) + visible, weights.Row(row) + end_, 0.0F);
+    }
+  }
+
+  // Dividing one head's values is cheaper than dividing all the weights.
+  void Normalize(int64_t row, const float* from, float* to) const {
+    kernels_.multiply(from, 1 / *At(denominators_, row, 1), heads_.width, to);
   }
 
   // Where a tile's row lies in a matrix that has `width` values for each query head.
@@ -116,33 +171,27 @@ class Task {
     return matrix.Row(first_row_ + begin_ + row / group_) + (head_ * group_ + row % group_) * width;
   }
 
-  Matrix Gather(Buffer buffer, const Matrix& from) const {
-    const Matrix tile = Borrow(buffer, (end_ - begin_) * group_, heads_.width);
-    for (int64_t row = 0; row < tile.rows; ++row) {
-      std::copy_n(At(from, row, heads_.width), heads_.width, tile.Row(row));
-    }
-    return tile;
-  }
-
-  void Scatter(const Matrix& tile, const Matrix& to) const {
-    for (int64_t row = 0; row < tile.rows; ++row) {
-      std::copy_n(tile.Row(row), heads_.width, At(to, row, heads_.width));
-    }
-  }
-
-  Matrix HeadOf(const Matrix& qkv, int64_t head) const {
-    return qkv.Rows(first_row_, heads_.tokens).Columns(head * heads_.width, heads_.width);
-  }
-
-  static Matrix Copy(Buffer buffer, const Matrix& from) {
-    const Matrix copy = Borrow(buffer, from.rows, from.columns);
-    for (int64_t row = 0; row < from.rows; ++row) {
-      std::copy_n(from.Row(row), from.columns, copy.Row(row));
+  Matrix CopyHead(Buffer buffer, int64_t head) const {
+    const Matrix copy = Borrow(buffer, heads_.tokens, heads_.width);
+    for (int64_t row = 0; row < copy.rows; ++row) {
+      std::copy_n(qkv_.Row(first_row_ + row) + head * heads_.width, heads_.width, copy.Row(row));
     }
     return copy;
   }
 
+  // oneDNN is quicker with a right operand that is not a transposed view.
+  static Matrix Turn(const Matrix& from) {
+    const Matrix turned = Borrow(kTurned, from.columns, from.rows);
+    for (int64_t row = 0; row < from.rows; ++row) {
+      for (int64_t column = 0; column < from.columns; ++column) {
+        turned.Row(column)[row] = from.Row(row)[column];
+      }
+    }
+    return turned;
+  }
+
   const RowKernels& kernels_ = GetRowKernels();
+  const Attention& attention_;
   Heads heads_;
   int64_t group_;
   int64_t share_;
@@ -150,6 +199,9 @@ class Task {
   int64_t first_row_;
   float scale_;
   Matrix qkv_;
+  Matrix output_;
+  Matrix denominators_;
+  float* kept_;
   Matrix keys_;
   Matrix values_;
   // The present tile's positions.
@@ -157,18 +209,17 @@ class Task {
   int64_t end_ = 0;
 };
 
-at::Tensor Gradient(const at::Tensor& qkv, const Heads& heads, const at::Tensor& output,
-                    const at::Tensor& log_sums, const at::Tensor& output_gradient) {
-  const int64_t tasks = Task::Count(View(qkv), heads);
+at::Tensor Gradient(const Attention& attention, const at::Tensor& output_gradient) {
+  const at::Tensor& qkv = attention.qkv;
+  const Heads& heads = attention.heads;
   at::Tensor gradient = qkv.new_empty(qkv.sizes());
-  const at::Tensor sums = qkv.new_zeros({tasks * 2 * heads.tokens, heads.width});
+  const at::Tensor sums = qkv.new_zeros({attention.tasks() * 2 * heads.tokens, heads.width});
   const auto sum_of = [&, all = View(sums)](int64_t task, int64_t kind) {
     return all.Rows((task * 2 + kind) * heads.tokens, heads.tokens);
   };
-  ParallelFor(tasks, [&](int64_t task) {
-    Task(View(qkv), heads, task)
-        .Backward(View(output), View(log_sums), View(output_gradient), View(gradient),
-                  sum_of(task, 0), sum_of(task, 1));
+  ParallelFor(attention.tasks(), [&](int64_t task) {
+    Task(attention, task)
+        .Backward(View(output_gradient), View(gradient), sum_of(task, 0), sum_of(task, 1));
   });
   ParallelRows(qkv.size(0), 2 * heads.keys * heads.width, [&, all = View(gradient)](int64_t row) {
     for (int64_t head = 0; head < 2 * heads.keys; ++head) {
@@ -188,13 +239,11 @@ at::Tensor Gradient(const at::Tensor& qkv, const Heads& heads, const at::Tensor&
 }  // namespace
 
 at::Tensor TiledAttention(const at::Tensor& qkv, const Heads& heads) {
-  const at::Tensor output = qkv.new_empty({qkv.size(0), heads.queries * heads.width});
-  const at::Tensor log_sums = qkv.new_empty({qkv.size(0), heads.queries});
-  ParallelFor(Task::Count(View(qkv), heads), [&](int64_t task) {
-    Task(View(qkv), heads, task).Forward(View(output), View(log_sums));
-  });
-  return Differentiable(qkv, output, [=, output = output.detach()](const at::Tensor& gradient) {
-    return Gradient(qkv, heads, output, log_sums, gradient);
+  Attention attention(qkv, heads);
+  ParallelFor(attention.tasks(), [&](int64_t task) { Task(attention, task).Forward(); });
+  const at::Tensor output = std::exchange(attention.output, attention.output.detach());
+  return Differentiable(qkv, output, [attention](const at::Tensor& gradient) {
+    return Gradient(attention, gradient);
   });
 }
 

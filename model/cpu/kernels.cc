@@ -1,13 +1,13 @@
 #include "model/cpu/kernels.h"
 
 #include <cmath>
+#include <numbers>
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "model/cpu/kernels.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
-#include <hwy/contrib/math/math-inl.h>
 #include "model/cpu/lanes-inl.h"
 // clang-format on
 
@@ -17,11 +17,24 @@ namespace {
 
 constexpr float kLowest = -1e30F;
 
-// Small results become zero early: their products would be subnormal, and those are very slow.
+// To a relative error of 3e-7, in half the instructions of Highway's own. Small results become zero
+// early: their products would be subnormal, and those are very slow.
 HWY_INLINE Vec Exp(Vec x) {
-  const Vec limit = Splat(50);
-  const Vec value = hn::Exp(Floats(), hn::Clamp(x, hn::Neg(limit), limit));
-  return hn::IfThenZeroElse(hn::Lt(x, hn::Neg(limit)), value);
+  const Vec limit = Splat(72);
+  const Vec power = hn::Min(hn::Mul(x, Splat(std::numbers::log2e_v<float>)), limit);
+  const Vec whole = hn::Round(power);
+  const Vec rest = hn::Sub(power, whole);
+  Vec value = Splat(1.3264727e-3F);
+  value = hn::MulAdd(value, rest, Splat(9.6715129e-3F));
+  value = hn::MulAdd(value, rest, Splat(5.5507336e-2F));
+  value = hn::MulAdd(value, rest, Splat(2.4022242e-1F));
+  value = hn::MulAdd(value, rest, Splat(6.9314698e-1F));
+  value = hn::MulAdd(value, rest, Splat(1));
+  const hn::RebindToSigned<Floats> ints;
+  const auto exponent = hn::ShiftLeft<23>(hn::ConvertInRangeTo(ints, whole));
+  value = hn::BitCast(Floats(), hn::Add(hn::BitCast(ints, value), exponent));
+  // Adding x - x keeps a NaN.
+  return hn::IfThenZeroElse(hn::Lt(power, hn::Neg(limit)), hn::Add(value, hn::Sub(x, x)));
 }
 
 HWY_INLINE Vec Sigmoid(Vec x) { return hn::Div(Splat(1), hn::Add(Splat(1), Exp(hn::Neg(x)))); }
@@ -102,20 +115,19 @@ float Softmax(float* scores, float scale, int64_t size) {
     sum = hn::Add(sum, e);
     at.Store(e, scores);
   });
-  const float total = Sum(sum);
-  const Vec inverse = Splat(1 / total);
-  Walk(size, [&](auto at) HWY_ATTR { at.Store(hn::Mul(at.Load(scores), inverse), scores); });
-  return shift + std::log(total);
+  return Sum(sum);
 }
 
-void SoftmaxGradient(float* scores, float* gradient, float scale, float log_sum, float expected,
+void SoftmaxGradient(const float* numerators, float* gradient, float scale, float expected,
                      int64_t size) {
   Walk(size, [&](auto at) HWY_ATTR {
-    const Vec p = Exp(hn::MulSub(at.Load(scores), Splat(scale), Splat(log_sum)));
-    at.Store(p, scores);
-    at.Store(hn::Mul(hn::Mul(p, Splat(scale)), hn::Sub(at.Load(gradient), Splat(expected))),
-             gradient);
+    const Vec excess = hn::MulSub(at.Load(gradient), Splat(scale), Splat(scale * expected));
+    at.Store(hn::Mul(at.Load(numerators), excess), gradient);
   });
+}
+
+void Multiply(const float* x, float factor, int64_t size, float* y) {
+  Walk(size, [&](auto at) HWY_ATTR { at.Store(hn::Mul(at.Load(x), Splat(factor)), y); });
 }
 
 float Subtract(const float* a, const float* b, int64_t size, float* difference) {
@@ -145,9 +157,9 @@ void ExpSums(const float* x, const float* other, float shift, int64_t size, floa
 }  // namespace
 
 const RowKernels* RowKernelTable() {
-  static constexpr RowKernels kTable = {Norm,           NormGradient, Rotate,          SwiGlu,
-                                        SwiGluGradient, Softmax,      SoftmaxGradient, Dot,
-                                        Subtract,       RowLargest,   ExpSums};
+  static constexpr RowKernels kTable = {
+      Norm,     NormGradient, Rotate,   SwiGlu,     SwiGluGradient, Softmax, SoftmaxGradient,
+      Multiply, Dot,          Subtract, RowLargest, ExpSums};
   return &kTable;
 }
 

@@ -19,13 +19,14 @@ struct RowKernels {
   void (*swiglu)(const float* x, int64_t size, float* y);
   void (*swiglu_gradient)(const float* x, const float* dy, int64_t size, float* dx);
 
-  // Replaces scores by softmax(scale * scores). Returns the log of the denominator.
+  // Replaces scores by the numerators of softmax(scale * scores). Returns the denominator.
   float (*softmax)(float* scores, float scale, int64_t size);
-  // Replaces scores by their probabilities, and the gradient of those by that of the scores.
-  // `expected` is the sum of probability times gradient.
-  void (*softmax_gradient)(float* scores, float* gradient, float scale, float log_sum,
-                           float expected, int64_t size);
+  // gradient = scale * numerators * (gradient - expected).
+  void (*softmax_gradient)(const float* numerators, float* gradient, float scale, float expected,
+                           int64_t size);
 
+  // y = x * factor.
+  void (*multiply)(const float* x, float factor, int64_t size, float* y);
   float (*dot)(const float* a, const float* b, int64_t size);
   // difference = a - b. Returns the sum of its squares.
   float (*subtract)(const float* a, const float* b, int64_t size, float* difference);

@@ -103,6 +103,39 @@ void SignStep(const RoundingRow& row, const float* gradient, float rate, float* 
   }
 }
 
+void RefineStep(const RefinedRow& row, const float* gradient, const RefinementRates& rates,
+                float* dequantized) {
+  constexpr float kCell = 0.499F;
+  constexpr float kTiny = 1e-30F;
+  for (int64_t g = 0, start = 0; g < row.groups; ++g, start += row.group_size) {
+    float* levels = row.levels + start;
+    float* squares = row.level_squares + start;
+    float& scale = row.scales[g];
+    Vec by_scale = Splat(0);
+    Walk(row.group_size, [&](auto at) HWY_ATTR {
+      by_scale = hn::MulAdd(at.Load(gradient + start), hn::Round(at.Load(levels)), by_scale);
+    });
+    const float pull = Sum(by_scale) * scale;
+    row.scale_squares[g] = std::lerp(row.scale_squares[g], pull * pull + kTiny, rates.forgetting);
+    scale *= 1 - rates.scale * pull / std::sqrt(row.scale_squares[g]);
+
+    const Vec stride = Splat(std::copysign(rates.level, scale));
+    const Vec stored = Splat(RoundToHalf(scale));
+    Walk(row.group_size, [&](auto at) HWY_ATTR {
+      const Vec slope = at.Load(gradient + start);
+      const Vec old = at.Load(squares);
+      const Vec square = hn::MulAdd(hn::Sub(hn::MulAdd(slope, slope, Splat(kTiny)), old),
+                                    Splat(rates.forgetting), old);
+      const Vec moved = hn::NegMulAdd(stride, hn::Div(slope, hn::Sqrt(square)), at.Load(levels));
+      const Vec level =
+          hn::Clamp(moved, Splat(row.lowest[g] - kCell), Splat(row.highest[g] + kCell));
+      at.Store(square, squares);
+      at.Store(level, levels);
+      at.Store(hn::Mul(hn::Round(level), stored), dequantized + start);
+    });
+  }
+}
+
 void RoundColumns(const ColumnRun& run) {
   // Four vectors at once hide the latency of the sums.
   constexpr int kVectors = 4;
@@ -150,23 +183,42 @@ void RaisePeaks(const float* x, float factor, int64_t size, float* peaks) {
   });
 }
 
-float ToUnsigned(const float* x, const float* factors, int64_t size, uint8_t* bytes) {
-  Vec peak = Splat(1e-30F);
-  Walk(size, [&](auto at) HWY_ATTR {
-    peak = hn::Max(peak, hn::Abs(hn::Mul(at.Load(x), at.Load(factors))));
-  });
-  const float step = Largest(peak) / 127;
-  const Vec inverse = Splat(1 / step);
-  Walk(size, [&](auto at) HWY_ATTR {
-    at.Store(hn::MulAdd(hn::Mul(at.Load(x), at.Load(factors)), inverse, Splat(128)), bytes);
-  });
-  return step;
+// Four vectors at once hide the latency of the maxima.
+HWY_FLATTEN float Peak(const float* x, const float* factors, int64_t size) {
+  constexpr int64_t kLanes = hn::MaxLanes(Floats());
+  const auto size_at = [&](auto at)
+                           HWY_ATTR { return hn::Abs(hn::Mul(at.Load(x), at.Load(factors))); };
+  Vec peak = Splat(0);
+  for (; size >= 4 * kLanes; size -= 4 * kLanes, x += 4 * kLanes, factors += 4 * kLanes) {
+    const auto own = [&](int i) HWY_ATTR { return size_at(Place<true>{i * kLanes, kLanes}); };
+    peak = hn::Max(peak, hn::Max(hn::Max(own(0), own(1)), hn::Max(own(2), own(3))));
+  }
+  Walk(size, [&](auto at) HWY_ATTR { peak = hn::Max(peak, size_at(at)); });
+  return Largest(peak);
 }
 
-void ToSigned(const float* x, float factor, const float* factors, int64_t size, int8_t* bytes) {
-  Walk(size, [&](auto at) HWY_ATTR {
-    at.Store(hn::Mul(hn::Mul(at.Load(x), Splat(factor)), at.Load(factors)), bytes);
-  });
+template <typename Byte, int kZero>
+HWY_FLATTEN void ToBytes(const float* x, float factor, const float* factors, int64_t size,
+                         Byte* bytes) {
+  constexpr int64_t kLanes = hn::MaxLanes(Floats());
+  const hn::Repartition<int16_t, Floats> halves;
+  const hn::Repartition<Byte, Floats> all;
+  const auto value = [&](auto at) HWY_ATTR {
+    return hn::MulAdd(hn::Mul(at.Load(x), at.Load(factors)), Splat(factor), Splat(kZero));
+  };
+  // Narrowing is cheaper for a whole vector of bytes.
+  for (; size >= 4 * kLanes; size -= 4 * kLanes) {
+    const auto own = [&](int i) HWY_ATTR {
+      return hn::NearestInt(value(Place<true>{i * kLanes, kLanes}));
+    };
+    hn::StoreU(hn::OrderedDemote2To(all, hn::OrderedDemote2To(halves, own(0), own(1)),
+                                    hn::OrderedDemote2To(halves, own(2), own(3))),
+               all, bytes);
+    x += 4 * kLanes;
+    factors += 4 * kLanes;
+    bytes += 4 * kLanes;
+  }
+  Walk(size, [&](auto at) HWY_ATTR { at.Store(value(at), bytes); });
 }
 
 void FromSums(const int32_t* sums, float factor, const float* factors, int64_t size, bool add,
@@ -180,9 +232,18 @@ void FromSums(const int32_t* sums, float factor, const float* factors, int64_t s
 }  // namespace
 
 const QuantKernels* QuantKernelTable() {
-  static constexpr QuantKernels kTable = {Measure,      Encode,        Dequantize, SignStep,
-                                          RoundColumns, AddMagnitudes, RaisePeaks, ToUnsigned,
-                                          ToSigned,     FromSums};
+  static constexpr QuantKernels kTable = {Measure,
+                                          Encode,
+                                          Dequantize,
+                                          SignStep,
+                                          RefineStep,
+                                          RoundColumns,
+                                          AddMagnitudes,
+                                          RaisePeaks,
+                                          Peak,
+                                          ToBytes<uint8_t, 128>,
+                                          ToBytes<int8_t, 0>,
+                                          FromSums};
   return &kTable;
 }
 

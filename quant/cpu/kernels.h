@@ -17,6 +17,28 @@ struct RoundingRow {
   GroupRange* ranges;
 };
 
+// One row of a solved matrix. A weight is its scale, rounded to fp16, times its rounded level.
+struct RefinedRow {
+  int64_t group_size;
+  int64_t groups;
+  // Each with the running mean square of its gradient.
+  float* levels;
+  float* level_squares;
+  // These have one value for each group.
+  float* scales;
+  float* scale_squares;
+  const float* lowest;
+  const float* highest;
+};
+
+struct RefinementRates {
+  // For a gradient of the usual size: in levels, and as a share of the scale.
+  float level;
+  float scale;
+  // The new gradient's share in the mean squares.
+  float forgetting;
+};
+
 // Rows that are rounded side by side, one to a lane.
 inline constexpr int64_t kSolvedRows = 64;
 
@@ -55,6 +77,10 @@ struct QuantKernels {
   // dequantized weights, and dequantizes anew. No gradient is stored.
   void (*sign_step)(const RoundingRow& row, const float* gradient, float rate, float* dequantized);
 
+  // An RMSprop step on levels and scales, which also dequantizes anew.
+  void (*refine_step)(const RefinedRow& row, const float* gradient, const RefinementRates& rates,
+                      float* dequantized);
+
   void (*round_columns)(const ColumnRun& run);
 
   // For 8-bit products.
@@ -63,8 +89,11 @@ struct QuantKernels {
   void (*add_magnitudes)(const float* x, int64_t size, float* sums);
   // peaks = max(peaks, |x| * factor).
   void (*raise_peaks)(const float* x, float factor, int64_t size, float* peaks);
-  // bytes = 128 + x * factors / step, with the step that makes them span 1 to 255. Returns it.
-  float (*to_unsigned)(const float* x, const float* factors, int64_t size, uint8_t* bytes);
+  // The largest of |x * factors|.
+  float (*peak)(const float* x, const float* factors, int64_t size);
+  // bytes = 128 + x * factor * factors.
+  void (*to_unsigned)(const float* x, float factor, const float* factors, int64_t size,
+                      uint8_t* bytes);
   // bytes = x * factor * factors.
   void (*to_signed)(const float* x, float factor, const float* factors, int64_t size,
                     int8_t* bytes);

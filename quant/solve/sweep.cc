@@ -7,14 +7,16 @@
 
 #include "model/cpu/matmul.h"
 #include "model/cpu/parallel.h"
-#include "quant/cpu/byte_gradient.h"
+#include "quant/cpu/byte_product.h"
+#include "quant/solve/heads.h"
 #include "quant/solve/round_matrix.h"
 #include "quant/stored_states.h"
 
 namespace quarry {
 namespace {
 
-// sum += xᵀ * x, in the tiles on and below the diagonal only.
+// sum += xᵀ * x, in the tiles on and below the diagonal only. In fp32: a few tokens would set
+// the range of bytes, by their squares.
 void AddLowerProducts(const at::Tensor& x, const at::Tensor& sum) {
   const int64_t size = x.size(1);
   const int64_t edge = size <= 2048 ? 192 : 512;
@@ -44,10 +46,6 @@ class Sweep {
     if (const auto saved = monitor_.saved_state()) Restore(*saved);
     for (const auto& [set, grid] : problem_.grids) {
       actual_.AdvanceTo(set, monitor_.scratch());
-      // The last set's target is the block's.
-      if (const int at = set + (AddsToResidual(set) ? 1 : 0); refit_ && at < block_.set_count()) {
-        clean_.AdvanceTo(at, monitor_.scratch());
-      }
       if (!solved_.contains(set)) {
         GatherSums(set);
         solved_[set] = Solve(set, grid);
@@ -55,44 +53,61 @@ class Sweep {
       }
       block_.SetWeight(set, solved_[set].Dequantize());
     }
+    if (problem_.pass_on) PassOn();
     return std::move(solved_);
   }
 
  private:
   bool AddsToResidual(int set) const { return block_.sets()[set].adds_to_residual; }
 
+  // There is nothing to undo before the first quantized set of a chain.
+  bool Fits(int set) const {
+    return refit_ && (set != problem_.grids.begin()->first ||
+                      problem_.hidden.parts()[0].path != problem_.clean.parts()[0].path);
+  }
+
   void GatherSums(int set) {
     const LayerSet& layers = block_.sets()[set];
+    // The last set's target is the block's.
+    const int compared = set + (AddsToResidual(set) ? 1 : 0);
+    if (Fits(set) && compared < block_.set_count()) clean_.AdvanceTo(compared, monitor_.scratch());
     if (summed_ == 0) {
+      const int64_t shortfalls = AddsToResidual(set) ? layers.outputs() : layers.inputs;
       hessian_ = at::zeros({layers.inputs, layers.inputs});
-      cross_ = at::zeros({!refit_               ? 0
-                          : AddsToResidual(set) ? layers.outputs()
-                                                : layers.inputs,
-                          layers.inputs});
+      cross_ = at::zeros({Fits(set) ? shortfalls : 0, layers.inputs});
     }
     const std::vector<int64_t> samples = AllSamples(actual_.samples());
-    ForEachSlice(
-        std::span(samples).subspan(summed_), actual_.tokens(), [&](std::span<const int64_t> slice) {
-          const Block::State state = actual_.Load(slice);
-          if (refit_)
-            ByteGradient(Shortfall(set, state, slice)).OfWeight(state.input, cross_, /*add=*/true);
-          AddLowerProducts(state.input, hessian_);
-          summed_ += std::ssize(slice);
-          const double part = static_cast<double>(summed_) / static_cast<double>(samples.size());
-          monitor_.ReportProgress((std::ssize(solved_) + part) / std::ssize(problem_.grids),
-                                  std::nullopt);
-          monitor_.SaveStateIfDue([this](const fs::path& path) { Save(path); });
-        });
+    ForEachSlice(std::span(samples).subspan(summed_), actual_.tokens(), [&](auto slice) {
+      const at::Tensor input = actual_.LoadInput(slice);
+      if (Fits(set)) {
+        ByteRows(Shortfall(set, input, slice)).TransposedTimes(input, cross_, /*add=*/true);
+      }
+      AddLowerProducts(input, hessian_);
+      summed_ += std::ssize(slice);
+      const double part = static_cast<double>(summed_) / static_cast<double>(samples.size());
+      monitor_.ReportProgress((std::ssize(solved_) + part) / std::ssize(problem_.grids),
+                              std::nullopt);
+      monitor_.SaveStateIfDue([this](const fs::path& path) { Save(path); });
+    });
   }
 
   // What the source model has and this one lacks: in the residual stream after a set that adds to
   // it, and otherwise in the set's input.
-  at::Tensor Shortfall(int set, const Block::State& state, std::span<const int64_t> slice) const {
-    if (!AddsToResidual(set)) return clean_.Load(slice).input.sub_(state.input);
+  at::Tensor Shortfall(int set, const at::Tensor& input, std::span<const int64_t> slice) const {
+    if (!AddsToResidual(set)) return clean_.LoadInput(slice).sub_(input);
     const at::Tensor wanted = set + 1 < block_.set_count()
-                                  ? clean_.Load(slice).residual
-                                  : GatherRows(problem_.target, slice).flatten(0, 1).to(at::kFloat);
+                                  ? clean_.LoadResidual(slice)
+                                  : problem_.target.Gather(slice).flatten(0, 1).to(at::kFloat);
+    const Block::State state{actual_.LoadResidual(slice), input, actual_.tokens()};
     return wanted.sub_(block_.Advance(state, set, set + 1).residual);
+  }
+
+  void PassOn() const {
+    ForEachSlice(AllSamples(actual_.samples()), actual_.tokens(), [&](auto slice) {
+      const Block::State state =
+          AdvanceAsStored(block_, actual_.Load(slice), actual_.set(), block_.set_count());
+      problem_.pass_on(slice.front(), state.residual);
+    });
   }
 
   QuantizedMatrix Solve(int set, const Grid& grid) {
@@ -108,35 +123,32 @@ class Sweep {
     }
     const at::Tensor weight = LoadMatrix(block_.sets()[set], problem_.load);
     if (!refit_) return RoundOnFixedGrids(weight, grid, factor);
-    const at::Tensor change = factor.Solve(cross_);
-    const at::Tensor fitted =
-        (AddsToResidual(set) ? change : Multiply(weight, change)).add_(weight);
-    return RoundOnSearchedGrids(fitted, weight, grid, factor);
+    at::Tensor fitted = weight;
+    if (Fits(set)) {
+      const at::Tensor change = factor.Solve(cross_);
+      fitted = (AddsToResidual(set) ? change : Multiply(weight, change)).add_(weight);
+    }
+    if (set != 0) return RoundOnSearchedGrids(fitted, weight, grid, factor);
+    return RoundByHeads(fitted, grid, HeadHessians(problem_, source_),
+                        [&](const at::Tensor& rows, const at::Tensor& values) {
+                          return RoundOnSearchedGrids(values, weight.index_select(0, rows), grid,
+                                                      factor);
+                        });
   }
 
   void Save(const fs::path& path) const {
-    std::map<std::string, at::Tensor> tensors = {
-        {"hessian", hessian_}, {"cross", cross_}, {"summed", at::tensor(summed_, at::kLong)}};
-    for (const auto& [set, matrix] : solved_) {
-      tensors[std::format("{}.codes", set)] = matrix.codes;
-      tensors[std::format("{}.scales", set)] = matrix.scales;
-      tensors[std::format("{}.zeros", set)] = matrix.zeros;
-    }
+    std::map<std::string, at::Tensor> tensors = SetTensors(solved_);
+    tensors.insert(
+        {{"hessian", hessian_}, {"cross", cross_}, {"summed", at::tensor(summed_, at::kLong)}});
     SaveTensors(path, tensors);
   }
 
   void Restore(const fs::path& path) {
     const TensorIndex saved = ReadSafetensorsIndex(path);
+    solved_ = LoadSets(saved);
     hessian_ = LoadTensor(saved.at("hessian"));
     cross_ = LoadTensor(saved.at("cross"));
     summed_ = ReadValues<int64_t>(saved.at("summed")).at(0);
-    for (int set = 0; set < block_.set_count(); ++set) {
-      const auto load = [&](const char* part) {
-        return LoadTensor(saved.at(std::format("{}.{}", set, part)));
-      };
-      if (saved.contains(std::format("{}.codes", set)))
-        solved_[set] = {load("codes"), load("scales"), load("zeros")};
-    }
   }
 
   const TuningProblem& problem_;

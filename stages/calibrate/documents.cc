@@ -1,7 +1,6 @@
 #include "stages/calibrate/documents.h"
 
 #include <algorithm>
-#include <cctype>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
@@ -87,9 +86,7 @@ void ReadJsonLines(const fs::path& path, const std::string& name, const Document
 }  // namespace
 
 void ReadDocuments(const fs::path& path, const std::string& name, const DocumentSink& sink) {
-  std::string extension = fs::path(name).extension();
-  std::ranges::transform(extension, extension.begin(),
-                         [](unsigned char c) { return std::tolower(c); });
+  const std::string extension = Lower(fs::path(name).extension().string());
   if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json") {
     ReadJsonLines(path, name, sink);
   } else if (extension == ".parquet") {

@@ -1,6 +1,6 @@
-#include "base/error.h"
 #include "model/cpu/matmul.h"
-#include "model/tensor_io.h"
+#include "quant/stored_states.h"
+#include "stages/hidden.h"
 #include "stages/job_weights.h"
 #include "stages/stages.h"
 
@@ -15,33 +15,34 @@ void Forward(JobContext& job, at::ScalarType product_type, at::ScalarType stored
   if (task.has_block()) {
     block.emplace(architecture, task.block(), weights.loader(), CpuOps(), product_type);
   }
-  const auto embed = [&](const at::Tensor& tokens) {
-    const at::Tensor ids = tokens.to(at::kLong);
-    return GatherRows(weights.Stored(architecture.embedding),
-                      std::span(ids.const_data_ptr<int64_t>(), ids.numel()));
+  const auto step = [&](const at::Tensor& x) {
+    if (!block) {
+      const at::Tensor ids = x.to(at::kLong);
+      return GatherRows(weights.Stored(architecture.embedding),
+                        std::span(ids.const_data_ptr<int64_t>(), ids.numel()));
+    }
+    if (!job.inputs().contains("quantized")) return block->Forward(x);
+    // The tune job may have made this result on its way, and both must give the same bytes.
+    return AdvanceAsStored(*block, block->Begin(x), 0, block->set_count()).residual;
   };
 
-  const StoredTensor input =
-      OpenTensorFile(block ? job.Input("hidden", kHiddenFile) : job.Input("tokens", kTokensFile));
-  const int64_t samples = input.type.shape[0];
-  const int64_t tokens = input.type.shape[1];
-  const TensorFile output(job.Output(kHiddenFile), "hidden", stored_type,
-                          {samples, tokens, architecture.width});
-  for (int64_t first = 0; first < samples; first += SliceSamples(tokens)) {
+  const TensorParts input =
+      block ? OpenParts(job, "hidden") : OpenParts(job, "tokens", kTokensFile);
+  const int64_t samples = block ? input.shape()[0] : task.samples();
+  const int64_t tokens = input.shape()[1];
+  const int64_t slice = SliceSamples(tokens);
+  HiddenWriter output(task.block(), stored_type);
+  output.AddPart(job.Output(kHiddenFile), {samples, tokens, architecture.width});
+  for (int64_t first = 0; first < samples; first += slice) {
     job.ReportProgress(static_cast<double>(first) / samples, std::nullopt);
-    const at::Tensor slice = LoadRows(input, first, SliceSamples(tokens));
-    const at::Tensor result = block ? block->Forward(slice) : embed(slice);
-    if (!std::isfinite(result.sum(at::kFloat).item<float>())) {
-      throw InputError("the activations of block {} overflow; check the model's weights and config",
-                       task.block());
-    }
-    output.WriteRows(first, result);
+    output.Write(first,
+                 step(input.Load(task.first_sample() + first, std::min(slice, samples - first))));
   }
 }
 
 }  // namespace
 
-void RunCacheInputs(JobContext& job) { Forward(job, FastProductType(), at::kBFloat16); }
+void RunCacheInputs(JobContext& job) { Forward(job, FastProductType(), kStoredType); }
 
 void RunEval(JobContext& job) { Forward(job, at::kFloat, at::kFloat); }
 

@@ -51,8 +51,8 @@ class Writer {
 
 // At temperature 1: the model's own distribution is the one that it should keep.
 int64_t Draw(std::span<float> logits, std::mt19937_64& random) {
-  GetRowKernels().softmax(logits.data(), 1, std::ssize(logits));
-  double left = std::generate_canonical<double, 53>(random);
+  const float total = GetRowKernels().softmax(logits.data(), 1, std::ssize(logits));
+  double left = total * std::generate_canonical<double, 53>(random);
   for (size_t token = 0; token < logits.size(); ++token) {
     left -= logits[token];
     if (left < 0) return static_cast<int64_t>(token);
@@ -82,7 +82,7 @@ void RunSample(JobContext& job) {
     std::vector<std::mt19937_64> randoms;
     for (int64_t sample = first; sample < first + count; ++sample) {
       std::seed_seq seed{task.seed() & 0xFFFFFFFF, task.seed() >> 32, uint64_t{task.stream()},
-                         static_cast<uint64_t>(sample)};
+                         static_cast<uint64_t>(task.first_sample() + sample)};
       randoms.emplace_back(seed);
     }
     std::vector<int64_t> tokens(count, task.first_token());

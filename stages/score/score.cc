@@ -5,7 +5,7 @@
 #include "model/cpu/kernels.h"
 #include "model/cpu/matmul.h"
 #include "model/cpu/parallel.h"
-#include "model/tensor_io.h"
+#include "stages/hidden.h"
 #include "stages/job_weights.h"
 #include "stages/stages.h"
 
@@ -58,13 +58,13 @@ class Head {
  public:
   Head(const proto::Weights& weights, const JobContext& job, const std::string& input)
       : weights_(weights, job),
-        hidden_(OpenTensorFile(job.Input(input, kHiddenFile))),
+        hidden_(OpenParts(job, input)),
         norm_(weights_.loader()(weights_.architecture().final_norm).to(at::kFloat)) {}
 
   int64_t vocabulary() const { return weights_.architecture().vocabulary; }
 
   void Take(int64_t first_sample, int64_t count) {
-    rows_ = CpuOps().Norm(LoadRows(hidden_, first_sample, count).flatten(0, 1), norm_,
+    rows_ = CpuOps().Norm(hidden_.Load(first_sample, count).flatten(0, 1), norm_,
                           weights_.architecture().norm_epsilon);
   }
 
@@ -75,7 +75,7 @@ class Head {
 
  private:
   JobWeights weights_;
-  StoredTensor hidden_;
+  TensorParts hidden_;
   at::Tensor norm_;
   at::Tensor rows_;
 };
@@ -122,15 +122,15 @@ void RunScore(JobContext& job) {
   const auto task = job.Settings<proto::ScoreTask>();
   Head source(task.source(), job, "source_hidden");
   Head output(task.output(), job, "hidden");
-  const StoredTensor tokens = OpenTensorFile(job.Input("tokens", kTokensFile));
-  const int64_t samples = tokens.type.shape[0];
-  const int64_t slice = SliceSamples(tokens.type.shape[1]);
+  const TensorParts tokens = OpenParts(job, "tokens", kTokensFile);
+  const int64_t samples = tokens.shape()[0];
+  const int64_t slice = SliceSamples(tokens.shape()[1]);
   Totals totals;
   for (int64_t first = 0; first < samples; first += slice) {
     job.ReportProgress(static_cast<double>(first) / samples, std::nullopt);
     source.Take(first, slice);
     output.Take(first, slice);
-    ScoreSlice(source, output, LoadRows(tokens, first, slice), totals);
+    ScoreSlice(source, output, tokens.Load(first, slice), totals);
   }
   job.SetMetric("perplexity", std::exp(totals.surprise / totals.predicted));
   job.SetMetric("source_perplexity", std::exp(totals.source_surprise / totals.predicted));

@@ -1,7 +1,8 @@
 #include "model/cpu/matmul.h"
-#include "model/tensor_io.h"
 #include "quant/method.h"
 #include "quant/method_description.h"
+#include "quant/stored_states.h"
+#include "stages/hidden.h"
 #include "stages/job_weights.h"
 #include "stages/stages.h"
 
@@ -24,13 +25,16 @@ void RunTune(JobContext& job) {
     const proto::Grid& grid = found->second;
     problem.grids[set] = {static_cast<int>(grid.bits()), grid.group_size(), grid.symmetric()};
   }
-  const MethodDescription& method = FindMethod(task.method(), problem.grids.begin()->second.bits);
+  const MethodDescription& method = FindMethod(task.method());
   TORCH_CHECK(method.version == task.method_version(), "this worker has another version of ",
               task.method(), "; use the coordinator's build");
-  if (method.needs_data) {
-    problem.hidden = OpenTensorFile(job.Input("hidden", kHiddenFile));
-    problem.clean = OpenTensorFile(job.Input("clean", kHiddenFile));
-    problem.target = OpenTensorFile(job.Input("target", kHiddenFile));
+  if (method.reads_hidden) problem.hidden = OpenParts(job, "hidden");
+  if (method.reads_clean) problem.clean = OpenParts(job, "clean");
+  if (method.reads_target) problem.target = OpenParts(job, "target");
+  HiddenWriter next(problem.block, kStoredType);
+  for (size_t part = 0; const fs::path& path : job.ByProducts(kHiddenFile)) {
+    next.AddPart(path, problem.hidden.parts().at(part++).type.shape);
+    problem.pass_on = std::bind_front(&HiddenWriter::Write, &next);
   }
 
   QuantizedLayers layers;

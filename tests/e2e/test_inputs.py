@@ -118,9 +118,21 @@ def test_the_plan_shows_each_decision(quarry, tmp_path):
     assert not quarry.home.exists()
 
 
-def test_auto_names_its_method_and_what_that_ignores(quarry, recipe):
-    quarry.write(recipe | {"quantize": {"iterations": 5}})
-    for scheme, method, ignored in [("W2A16", "autoround", False), ("W4A16", "refit", True)]:
-        plan = quarry.plan("--set", f"quantize.scheme={scheme}")
-        assert plan["outputs"][0]["method"] == method
-        assert any("'iterations'" in note for note in plan["notes"]) == ignored
+def test_effort_picks_defaults_that_other_keys_replace(quarry, recipe):
+    quarry.write(recipe | {"quantize": {}})
+
+    def planned(*settings):
+        plan = quarry.plan(*(f"--set=quantize.{setting}" for setting in settings))
+        return plan["outputs"][0] | {"notes": plan["notes"]}
+
+    least, most = planned(), planned("effort=3")
+    assert least == planned("effort=1")
+    assert least["method"] == most["method"] == "refit"
+    assert (least["iterations"], most["chain"]) == (0, "all")
+    assert most["iterations"] > 0
+    chosen = planned("effort=3", "iterations=7", "chain=1")
+    assert (chosen["iterations"], chosen["chain"], chosen["notes"]) == (7, 1, [])
+    ignored = planned("method=gptq", "effort=3", "iterations=7")
+    assert ignored["iterations"] == 0
+    assert any("'effort'" in note for note in ignored["notes"])
+    assert "from 1 to 3" in quarry.refusal("--set=quantize.effort=4", command="plan")

@@ -10,13 +10,19 @@ import pytest
 from harness import QUARRY, Quarry, digests
 from models import make_model
 
+# Enough tokens for several parts, the last of them short.
+IN_PARTS = {
+    "calibration": {"data": "self", "samples": 175, "tokens": 96},
+    "eval": {"samples": 85},
+}
+
 
 @pytest.mark.parametrize("method", ["autoround", "gptq", "refit"])
 def test_workers_and_threads_do_not_change_the_bytes(recipe, method, tmp_path):
     results = []
     for workers, threads in [(1, 1), (2, 1), (1, 3)]:
         quarry = Quarry(tmp_path / f"{workers}-{threads}")
-        quarry.write(recipe | {"calibration": {"data": "self", "samples": 16, "tokens": 96}})
+        quarry.write(recipe | IN_PARTS)
         settings = ["--set", "quantize.chain=2", "--set", f"quantize.method={method}"]
         report = quarry.run("--workers", workers, "--threads", threads, *settings)
         results.append((digests(quarry.out / "auto_round"), report["outputs"]))
@@ -55,6 +61,21 @@ def test_an_override_reruns_only_what_depends_on_it(quarry, recipe, setting, ret
     fresh = Quarry(tmp_path / "fresh")
     fresh.write(recipe)
     fresh.run(*before, *change)
+    assert digests(fresh.out / "auto_round") == digests(quarry.out / "auto_round")
+
+
+@pytest.mark.parametrize("method", ["gptq", "refit"])
+def test_inputs_made_while_tuning_are_rebuilt_to_the_same_bytes(quarry, recipe, method, tmp_path):
+    fresh = Quarry(tmp_path / "fresh")
+    for runner in (quarry, fresh):
+        runner.write(recipe | IN_PARTS | {"quantize": {"method": method, "chain": "all"}})
+    change = ["--set", "quantize.overrides=[{layers: '*.2.mlp.down_proj', scheme: W3A16}]"]
+    rebuilt = "cache block 1 of auto_round, part 3/3"
+    quarry.run()
+    assert rebuilt in quarry.run(*change)["done"]
+    report = fresh.run(*change)
+    assert rebuilt not in report["done"]
+    assert report["jobs"]["cached"] == 0
     assert digests(fresh.out / "auto_round") == digests(quarry.out / "auto_round")
 
 

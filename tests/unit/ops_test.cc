@@ -95,6 +95,12 @@ TEST_P(Fused, Reductions) {
   EXPECT_NEAR(weighted, a.add(3).exp().dot(difference).item<float>(), 1e-4);
 }
 
+TEST(Attend, RecomputesWeightsThatAreTooManyToKeep) {
+  const Heads heads{.queries = 8, .keys = 2, .width = 4, .tokens = 2950};
+  ExpectLikePlain(at::randn({heads.tokens, 12 * heads.width}),
+                  [&](const Ops& ops, const at::Tensor& x) { return ops.Attend(x, heads); });
+}
+
 TEST(Linear, MatchesAcrossTileEdgesInBothPrecisions) {
   for (const auto& [type, tolerance] : {std::pair(at::kFloat, 1e-5), {at::kBFloat16, 5e-3}}) {
     for (const int64_t rows : {1, 530}) {

@@ -1,9 +1,12 @@
 #include <ATen/ops/where.h>
 
 #include "model/tensor_io.h"
-#include "quant/cpu/byte_gradient.h"
+#include "quant/cpu/byte_product.h"
+#include "quant/cpu/tuned_linear.h"
 #include "quant/method.h"
+#include "quant/refinement.h"
 #include "quant/rounding.h"
+#include "quant/stored_states.h"
 #include "tests/unit/numeric_testing.h"
 
 namespace quarry {
@@ -47,8 +50,9 @@ TEST_P(Kernels, RoundAndStepAsAutogradDoes) {
       SCOPED_TRACE(testing::Message() << bits << " bits, symmetric " << grid.symmetric);
       const at::Tensor weight = at::randn({24, 192});
       Rounding rounding(weight, grid);
-      const at::Tensor own_shares = rounding.ranges().narrow(2, 2, 2);
-      const at::Tensor offsets = rounding.offsets().uniform_(-0.5, 0.5).clone().requires_grad_();
+      const at::Tensor own_shares = rounding.State().at("ranges").narrow(2, 2, 2);
+      const at::Tensor own_offsets = rounding.State().at("offsets");
+      const at::Tensor offsets = own_offsets.uniform_(-0.5, 0.5).clone().requires_grad_();
       const at::Tensor shares = own_shares.uniform_(0.6, 0.95).clone().requires_grad_();
       const at::Tensor expected = PlainDequantize(weight, grid, offsets, shares);
 
@@ -60,11 +64,29 @@ TEST_P(Kernels, RoundAndStepAsAutogradDoes) {
       const at::Tensor gradient = at::randn(weight.sizes());
       gradient.select(1, 5).zero_();
       expected.backward(gradient);
-      rounding.Step(gradient, kRate, found);
-      EXPECT_TRUE(rounding.offsets().equal(offsets.sub(offsets.grad().sign().mul(kRate))));
+      rounding.Step(gradient, 25, 50, found);
+      EXPECT_TRUE(own_offsets.equal(offsets.sub(offsets.grad().sign().mul(kRate))));
       EXPECT_TRUE(own_shares.equal(shares.sub(shares.grad().sign().mul(kRate))));
-      EXPECT_TRUE(found.equal(PlainDequantize(weight, grid, rounding.offsets(), own_shares)));
+      EXPECT_TRUE(found.equal(PlainDequantize(weight, grid, own_offsets, own_shares)));
     }
+  }
+}
+
+TEST_P(Kernels, RefinementUndoesWrongCodesAndScales) {
+  for (const Grid grid : {Grid{2, 32, true}, Grid{4, 96, false}}) {
+    const QuantizedMatrix wanted = Rounding(at::randn({24, 192}), grid).Encode();
+    QuantizedMatrix start{wanted.codes.clone(), wanted.scales.mul(1.02), wanted.zeros};
+    start.codes.select(1, 7).bitwise_xor_(1);
+    Refinement refinement(start, grid);
+    const at::Tensor found = start.Dequantize();
+    const double before = RelativeError(found, wanted.Dequantize());
+    for (int step = 0; step < 200; ++step) {
+      // The noise stands for that of a batch.
+      const at::Tensor noise = at::randn(found.sizes()).mul(wanted.scales.abs().mean()).mul(0.2);
+      refinement.Step(found.sub(wanted.Dequantize()).add(noise), step, 200, found);
+    }
+    EXPECT_TRUE(found.equal(refinement.Encode().Dequantize()));
+    EXPECT_LT(RelativeError(found, wanted.Dequantize()), before / 2);
   }
 }
 
@@ -80,16 +102,39 @@ TEST_P(Kernels, ByteProductsSurviveOutliers) {
   weight.select(0, 3).div_(500);
   input.select(1, 7).mul_(500);
 
-  const ByteGradient bytes(gradient);
-  EXPECT_LT(RelativeError(bytes.OfInput(weight).slice(0, 1), gradient.mm(weight).slice(0, 1)),
-            0.03);
-  EXPECT_LT(RelativeError(bytes.OfInput(weight)[0], gradient.mm(weight)[0]), 1e-5);
+  const ByteRows bytes(gradient);
+  for (const at::Tensor& layout : {weight, weight.t().contiguous().t()}) {
+    const at::Tensor product = bytes.Times(ByteMatrix(layout, ChannelSteps(gradient)));
+    EXPECT_LT(RelativeError(product.slice(0, 1), gradient.mm(weight).slice(0, 1)), 0.03);
+    EXPECT_LT(RelativeError(product[0], gradient.mm(weight)[0]), 0.03);
+  }
   const at::Tensor sum = weight.clone();
-  bytes.OfWeight(input, sum, /*add=*/false);
-  bytes.OfWeight(input, sum, /*add=*/true);
+  bytes.TransposedTimes(input, sum, /*add=*/false);
+  bytes.TransposedTimes(input, sum, /*add=*/true);
   const at::Tensor expected = gradient.t().mm(input).mul(2);
   EXPECT_LT(RelativeError(sum.slice(0, 4).slice(1, 8), expected.slice(0, 4).slice(1, 8)), 0.03);
   EXPECT_LT(RelativeError(sum, expected), 0.03);
+}
+
+TEST_P(Kernels, TunedProductsFollowTheirWeights) {
+  for (const auto& [type, tolerance] : {std::pair(at::kChar, 0.03), {at::kFloat, 1e-5}}) {
+    TunedLinear linear(70, 96, type, 50);
+    for (int step = 0; step < 2; ++step) {
+      const at::Tensor weight = linear.weight().normal_();
+      linear.Renew();
+      const at::Tensor x = at::randn({200, 96}).requires_grad_();
+      const at::Tensor gradient = at::randn({200, 70});
+      for (int64_t first = 0; first < 200; first += 100) {
+        const at::Tensor y = linear.Apply(x.narrow(0, first, 100));
+        const at::Tensor expected = x.narrow(0, first, 100).mm(weight.t());
+        EXPECT_LT(RelativeError(y, expected), tolerance);
+        EXPECT_LT(RelativeError(y[50], expected[50]), 1e-5) << "a sample's first token";
+        y.backward(gradient.narrow(0, first, 100));
+      }
+      EXPECT_LT(RelativeError(x.grad(), gradient.mm(weight)), 0.03);
+      EXPECT_LT(RelativeError(linear.gradient(), gradient.t().mm(x)), 0.03);
+    }
+  }
 }
 
 struct Killed {};
@@ -117,11 +162,21 @@ class TestMonitor final : public Monitor {
   TempFolder folder_;
 };
 
-class Methods : public testing::TestWithParam<const char*> {
+struct Method {
+  const char* name;
+  int64_t iterations;
+};
+
+class Methods : public testing::TestWithParam<Method> {
  protected:
-  StoredTensor Store(const std::string& name, const at::Tensor& tensor) const {
-    SaveTensors(folder_.path() / name, {{name, tensor.to(at::kBFloat16)}});
-    return OpenTensorFile(folder_.path() / name);
+  TensorParts Store(const std::string& name, const at::Tensor& tensor) const {
+    std::vector<StoredTensor> parts;
+    for (const at::Tensor& part : tensor.to(kStoredType).split(3)) {
+      const fs::path path = folder_.path() / (name + std::to_string(parts.size()));
+      SaveTensors(path, {{name, part}});
+      parts.push_back(OpenTensorFile(path));
+    }
+    return TensorParts(parts);
   }
 
   TuningProblem Problem(const std::vector<int>& sets, const Grid& grid) const {
@@ -130,7 +185,7 @@ class Methods : public testing::TestWithParam<const char*> {
                           .hidden = Store("hidden", x_),
                           .clean = Store("clean", x_),
                           .target = Store("target", model_.MakeBlock(PlainOps()).Forward(x_)),
-                          .iterations = 40,
+                          .iterations = GetParam().iterations,
                           .batch_size = 4};
     for (const int set : sets) problem.grids[set] = grid;
     return problem;
@@ -154,15 +209,19 @@ class Methods : public testing::TestWithParam<const char*> {
   at::Tensor x_ = at::randn({8, 48, 12}).matmul(at::randn({12, 64})).div(4);
 };
 
-INSTANTIATE_TEST_SUITE_P(Tuned, Methods, testing::Values("autoround", "gptq", "refit"),
-                         [](const auto& test) { return test.param; });
+INSTANTIATE_TEST_SUITE_P(Tuned, Methods,
+                         testing::Values(Method{"autoround", 40}, Method{"gptq", 0},
+                                         Method{"refit", 0}, Method{"refit", 20}),
+                         [](const auto& test) {
+                           return test.param.name + std::to_string(test.param.iterations);
+                         });
 
 TEST_P(Methods, BeatPlainRoundingWithAnySetsLeftInFloat) {
   for (const std::vector<int>& sets : {std::vector{0, 1, 2, 3}, {2, 3}, {0}, {3}}) {
     for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
       TuningProblem problem = Problem(sets, {3, 32, type == at::kFloat});
       problem.product_type = type;
-      const QuantizedSets tuned = Solve(GetParam(), problem);
+      const QuantizedSets tuned = Solve(GetParam().name, problem);
       EXPECT_EQ(tuned.size(), sets.size());
       // A random MLP's inner channels are hardly correlated, so the last set alone gains little.
       const double gain = sets.front() == 3 ? 0.99 : 0.9;
@@ -174,15 +233,29 @@ TEST_P(Methods, BeatPlainRoundingWithAnySetsLeftInFloat) {
 TEST_P(Methods, GoOnFromASavedStateToTheSameCodes) {
   const TuningProblem problem = Problem({0, 1, 2, 3}, {4, 32, true});
   TestMonitor undisturbed;
-  const QuantizedSets expected = Quantize(GetParam(), problem, undisturbed);
+  const QuantizedSets expected = Quantize(GetParam().name, problem, undisturbed);
   for (const int kill_at : {1, undisturbed.saves / 2 + 1, undisturbed.saves}) {
     TestMonitor monitor;
     monitor.kill_at = kill_at;
-    EXPECT_THROW(Quantize(GetParam(), problem, monitor), Killed);
-    for (const auto& [set, matrix] : Quantize(GetParam(), problem, monitor)) {
+    EXPECT_THROW(Quantize(GetParam().name, problem, monitor), Killed);
+    for (const auto& [set, matrix] : Quantize(GetParam().name, problem, monitor)) {
       EXPECT_TRUE(matrix.Dequantize().equal(expected.at(set).Dequantize()));
     }
     EXPECT_EQ(monitor.saves, undisturbed.saves) << "work was repeated";
+  }
+}
+
+TEST_P(Methods, PassOnWhatAForwardPassWouldGive) {
+  for (const std::vector<int>& sets : {std::vector{0, 1, 2, 3}, {2, 3}, {0}, {0, 3}}) {
+    TuningProblem problem = Problem(sets, {4, 32, true});
+    at::Tensor passed;
+    problem.iterations = 0;
+    problem.pass_on = [&](int64_t /*first*/, const at::Tensor& rows) { passed = rows; };
+    Block block = model_.MakeBlock(CpuOps());
+    for (const auto& [set, matrix] : Solve("refit", problem))
+      block.SetWeight(set, matrix.Dequantize());
+    EXPECT_TRUE(
+        passed.equal(AdvanceAsStored(block, block.Begin(x_.to(kStoredType)), 0, 4).residual));
   }
 }
 
@@ -191,7 +264,7 @@ TEST_P(Methods, KeepZerosAndStayFinite) {
   model_.tensors.at("model.layers.0.mlp.gate_proj.weight")[1].zero_();
   model_.tensors.at("model.layers.0.mlp.gate_proj.weight")[2].narrow(0, 32, 32).zero_();
   for (const bool symmetric : {true, false}) {
-    for (const char* method : {"rtn", GetParam()}) {
+    for (const char* method : {"rtn", GetParam().name}) {
       const QuantizedSets sets = Solve(method, Problem({0, 1, 2, 3}, {4, 32, symmetric}));
       for (const auto& [set, matrix] : sets)
         EXPECT_TRUE(matrix.scales.isfinite().all().item<bool>());

@@ -7,6 +7,7 @@
 
 #include "base/digest.h"
 #include "base/error.h"
+#include "bench/memory_ledger.h"
 
 namespace quarry {
 namespace {
@@ -14,35 +15,17 @@ namespace {
 using proto::RunStatus;
 using testing::HasSubstr;
 
-class MemoryLedger final : public Ledger {
- public:
-  void Scan(const std::string& prefix, const std::string& from,
-            const Visitor& visit) const override {
-    for (auto it = records_.lower_bound(prefix + from);
-         it != records_.end() && it->first.starts_with(prefix); ++it) {
-      visit(it->first.substr(prefix.size()), it->second);
-    }
-  }
-
-  void Commit(const Batch& batch) override {
-    for (const auto& [key, value] : batch) {
-      records_.erase(key);
-      if (value) records_[key] = *value;
-    }
-  }
-
- private:
-  std::map<std::string, std::string> records_;
-};
-
 // cache0 -> cache1 -> ..., each feeding its tune job, and all of those feeding "out".
 proto::Plan ChainPlan(int blocks, const std::string& variant = "") {
   proto::Plan plan;
+  plan.set_boundary_bytes(1);
+  plan.set_chain(1);
   proto::Job out;
   const auto add = [&](const std::string& key, const std::string& input) {
     proto::Job* job = plan.add_jobs();
     job->set_key(key);
     job->set_label(key);
+    job->set_result_bytes(1);
     if (!input.empty()) (*job->mutable_inputs())["in"] = input;
     return job;
   };
@@ -246,10 +229,69 @@ TEST_F(Scheduling, LimitsHowFarCachingRunsAhead) {
   scheduler_->Start("a", plan);
   ASSERT_TRUE(Succeed(Claim()));
   const proto::Assignment tuning = Claim("busy");
-  EXPECT_EQ(Drain().size(), 8);
+  // Four for the first worker, and three for the second. The tuning holds one.
+  EXPECT_EQ(Drain().size(), 6);
   ASSERT_TRUE(Succeed(tuning));
   Drain();
   EXPECT_EQ(State(), RunStatus::DONE);
+}
+
+// Jobs that all feed "out", as {key, cost, input}.
+proto::Plan FanPlan(const std::vector<std::tuple<std::string, double, std::string>>& jobs) {
+  proto::Plan plan;
+  proto::Job out;
+  for (const auto& [key, cost, input] : jobs) {
+    proto::Job& job = *plan.add_jobs();
+    job.set_key(key);
+    job.set_cost(cost);
+    job.set_result_bytes(1);
+    if (!input.empty()) (*job.mutable_inputs())["in"] = input;
+    (*out.mutable_inputs())[key] = key;
+  }
+  out.set_key("out");
+  *plan.add_jobs() = out;
+  plan.add_outputs()->set_assemble_key("out");
+  return plan;
+}
+
+TEST_F(Scheduling, StartsTheLongestPathFirst) {
+  scheduler_->Start(
+      "a", FanPlan({{"short", 1, ""}, {"long", 5, ""}, {"head", 1, ""}, {"tail", 9, "head"}}));
+  EXPECT_THAT(Drain(), testing::ElementsAre("head", "tail", "long", "short", "out"));
+}
+
+TEST_F(Scheduling, PrefersTheWorkerThatHoldsTheInputsUnlessAJobIsUrgent) {
+  for (const auto& [cost, expected] : {std::pair(1, "b2"), {10, "a2"}}) {
+    ledger_ = {};
+    Restart();
+    scheduler_->Start("a",
+                      FanPlan({{"a1", 1, ""}, {"b1", 1, ""}, {"a2", cost, "a1"}, {"b2", 1, "b1"}}));
+    const proto::Assignment first = Claim("a");
+    ASSERT_TRUE(Succeed(Claim("b")) && Succeed(first));
+    EXPECT_EQ(Claim("b").job().key(), expected);
+  }
+}
+
+TEST_F(Scheduling, TakesByProductsAndRebuildsThemOnceFreed) {
+  proto::Plan plan = ChainPlan(2);
+  (*plan.mutable_jobs(2)->mutable_inputs())["quantized"] = "tune0";
+  plan.mutable_jobs(1)->add_by_products("cache1");
+  scheduler_->Start("a", plan);
+  ASSERT_TRUE(Succeed(Claim()));
+  proto::Outcome outcome;
+  for (const char* key : {"cache1", "unwanted"}) {
+    (*(*outcome.mutable_result()->mutable_by_products())[key].mutable_files())["file"] = Write(key);
+  }
+  ASSERT_TRUE(Finish(Claim(), outcome));
+  Restart();
+  EXPECT_THAT(Drain(), testing::ElementsAre("tune1", "out"));
+  EXPECT_EQ(scheduler_->Status("a").executed_jobs(), 5);
+  EXPECT_EQ(Blobs(), 2);
+
+  store_.Remove(Write("tune1"));
+  store_.Remove(Write("out"));
+  scheduler_->Start("b", plan);
+  EXPECT_THAT(Drain(), testing::ElementsAre("cache0", "cache1", "tune1", "out"));
 }
 
 TEST_F(Scheduling, RefusesARunThatTheDiskCannotHold) {

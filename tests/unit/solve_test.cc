@@ -1,6 +1,7 @@
 #include <ATen/ops/eye.h>
 #include <ATen/ops/linalg_cholesky.h>
 
+#include "quant/solve/heads.h"
 #include "quant/solve/round_matrix.h"
 #include "tests/unit/numeric_testing.h"
 
@@ -55,6 +56,24 @@ TEST_P(Solver, GivesGptqsCodesOnItsOwnGrids) {
     };
     EXPECT_LT(error(searched), error(fixed));
   }
+}
+
+TEST(Heads, RowsMakeUpForEachOther) {
+  at::manual_seed(0);
+  const Grid grid{4, 32, true};
+  const Factor factor(RandomHessian(), grid.group_size, 0.01);
+  const at::Tensor weight = at::randn({3 * 20, kInputs});
+  // Each head feels five directions much more than the others.
+  const at::Tensor felt = at::randn({3, 5, 20});
+  const at::Tensor hessians = felt.mT().bmm(felt).add(at::eye(20));
+  const auto error = [&](const QuantizedMatrix& matrix) {
+    const at::Tensor miss = matrix.Dequantize().sub(weight).view({3, 20, kInputs});
+    return hessians.bmm(miss).mul(miss).sum().item<float>();
+  };
+  const auto round = [&](const at::Tensor& /*rows*/, const at::Tensor& values) {
+    return RoundOnSearchedGrids(values, values, grid, factor);
+  };
+  EXPECT_LT(error(RoundByHeads(weight, grid, hessians, round)), 0.6 * error(round({}, weight)));
 }
 
 TEST(Factor, SolvesWithTheHessian) {

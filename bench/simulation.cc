@@ -1,0 +1,122 @@
+#include "bench/simulation.h"
+
+#include <map>
+#include <set>
+
+#include "bench/memory_ledger.h"
+#include "coordinator/scheduler.h"
+#include "model/safetensors.h"
+#include "proto/tasks.pb.h"
+#include "stages/description.h"
+
+namespace quarry {
+namespace {
+
+uint64_t Bytes(const google::protobuf::Map<std::string, proto::SourceTensor>& tensors) {
+  uint64_t bytes = 0;
+  for (const auto& [name, tensor] : tensors) {
+    bytes += TensorType{tensor.dtype(), {tensor.shape().begin(), tensor.shape().end()}}.bytes();
+  }
+  return bytes;
+}
+
+uint64_t SourceBytes(const proto::Job& job) {
+  const std::string& stage = job.stage();
+  if (stage == kCheckStage.name)
+    return Bytes(ParseRecord<proto::CheckTask>(job.settings()).tensors());
+  if (stage == kAssembleStage.name)
+    return Bytes(ParseRecord<proto::AssembleTask>(job.settings()).kept());
+  if (stage == kTuneStage.name)
+    return Bytes(ParseRecord<proto::TuneTask>(job.settings()).weights().tensors());
+  if (stage != kCacheInputsStage.name) return 0;
+  return Bytes(ParseRecord<proto::ForwardTask>(job.settings()).weights().tensors());
+}
+
+class Simulation {
+ public:
+  Simulation(const proto::Plan& plan, const Cluster& cluster) : plan_(plan), cluster_(cluster) {
+    for (const proto::Job& job : plan.jobs()) jobs_[job.key()] = &job;
+    for (int i = 0; i < cluster.workers; ++i) workers_[std::to_string(i)] = {};
+  }
+
+  Simulated Run() {
+    scheduler_.Start("run", plan_);
+    while (scheduler_.FindPlan("run") != nullptr) {
+      for (auto& [name, worker] : workers_) {
+        if (!worker.assignment) Claim(name, worker);
+      }
+      if (events_.empty()) throw std::logic_error("the run stalled");
+      const auto event = events_.extract(events_.begin());
+      result_.seconds = event.key();
+      event.mapped()();
+    }
+    return result_;
+  }
+
+ private:
+  struct Worker {
+    std::optional<proto::Assignment> assignment;
+    std::set<std::string> held;
+  };
+
+  // Returns when the transfer ends.
+  double Move(uint64_t bytes) {
+    result_.moved_bytes += bytes;
+    link_free_ = std::max(link_free_, result_.seconds) +
+                 static_cast<double>(bytes) / cluster_.bytes_per_second;
+    return link_free_;
+  }
+
+  void Claim(const std::string& name, Worker& worker) {
+    worker.assignment = scheduler_.Claim(name);
+    if (!worker.assignment) return;
+    const proto::Job& job = worker.assignment->job();
+    uint64_t bytes = SourceBytes(job);
+    for (const auto& [input, key] : job.inputs()) {
+      if (worker.held.insert(key).second) bytes += jobs_.at(key)->result_bytes();
+    }
+    events_.emplace(Move(bytes) + cluster_.seconds(job), [&] { Store(worker); });
+  }
+
+  void Store(Worker& worker) {
+    const proto::Assignment& assignment = worker.assignment.value();
+    proto::Outcome outcome;
+    auto& by_products = *outcome.mutable_result()->mutable_by_products();
+    uint64_t bytes = assignment.job().result_bytes();
+    worker.held.insert(assignment.job().key());
+    for (const std::string& key : assignment.job().by_products()) {
+      by_products[key] = {};
+      bytes += jobs_.at(key)->result_bytes();
+      worker.held.insert(key);
+    }
+    events_.emplace(Move(bytes), [&, outcome] {
+      scheduler_.Finish(assignment.job().key(), assignment.token(), outcome);
+      worker.assignment.reset();
+      uint64_t alive = 0;
+      ledger_.Scan("result/", "", [&](const std::string& key, const std::string&) {
+        if (jobs_.at(key)->transient()) alive += jobs_.at(key)->result_bytes();
+      });
+      result_.transient_bytes = std::max(result_.transient_bytes, alive);
+    });
+  }
+
+  const proto::Plan& plan_;
+  const Cluster& cluster_;
+  std::map<std::string, const proto::Job*> jobs_;
+  std::map<std::string, Worker> workers_;
+  std::multimap<double, std::function<void()>> events_;
+  double link_free_ = 0;
+  Simulated result_;
+  TempFolder folder_;
+  BlobStore store_{folder_.path()};
+  MemoryLedger ledger_;
+  Scheduler scheduler_{ledger_, store_, [this] { return result_.seconds; }, {}};
+};
+
+}  // namespace
+
+Simulated Simulate(const proto::Plan& plan, const Cluster& cluster) {
+  return Simulation(plan, cluster).Run();
+}
+
+}  // namespace quarry

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "coordinator/plan/job_graph.h"
+#include "coordinator/plan/samples.h"
+#include "coordinator/plan/source_model.h"
+
+namespace quarry {
+
+// One forward pass of some samples through some version of the model.
+struct Pass {
+  Purpose purpose;
+  // For labels.
+  std::string subject;
+  // If set, the weights are read back from this assemble job's files, in this format.
+  std::string assembled;
+  std::string format;
+};
+
+// Plans forward passes. A pass must go block by block, so each step is cut by samples into parts
+// that workers take side by side.
+class PassPlanner {
+ public:
+  // Every job waits for those in `checks` at the time that it is added.
+  PassPlanner(SourceModel& model, const SamplePlanner& samples, JobGraph& graph,
+              const std::vector<std::string>& checks)
+      : model_(model), samples_(samples), graph_(graph), checks_(checks) {}
+
+  Parts Embed(const Pass& pass, const Parts& tokens);
+
+  // `quantized`, if not empty, is the tune job whose layers stand in for the source's.
+  Parts Forward(const Pass& pass, int64_t block, const Parts& hidden,
+                const std::string& quantized = "");
+
+  // Adds to `inputs` the job that holds these weights, if one does.
+  proto::Weights Weights(const Pass& pass, const TensorShapes& tensors, JobInputs& inputs);
+
+  // The size of all parts of one step's result.
+  uint64_t Bytes(Purpose purpose) const;
+
+ private:
+  using Complete = std::function<void(size_t part, SampleRange, proto::ForwardTask&, JobInputs&)>;
+
+  Parts AddStep(const Pass& pass, std::optional<int64_t> block, const Complete& complete);
+
+  SourceModel& model_;
+  const SamplePlanner& samples_;
+  JobGraph& graph_;
+  const std::vector<std::string>& checks_;
+};
+
+}  // namespace quarry

@@ -1,0 +1,58 @@
+#include "quant/refinement.h"
+
+#include "model/cpu/matmul.h"
+#include "model/cpu/parallel.h"
+#include "quant/cpu/kernels.h"
+
+namespace quarry {
+
+Refinement::Refinement(const QuantizedMatrix& start, const Grid& grid)
+    : grid_(grid),
+      zeros_(start.zeros),
+      scales_(start.scales.clone()),
+      levels_(start.codes.to(at::kFloat).view({zeros_.size(0), zeros_.size(1), -1})),
+      lowest_(zeros_.to(at::kFloat).neg_()),
+      highest_(lowest_.add((1 << grid.bits) - 1)),
+      scale_squares_(scales_.new_zeros(scales_.sizes())),
+      level_squares_(levels_.new_zeros(start.codes.sizes())) {
+  const at::Tensor in_use = levels_.add_(lowest_.unsqueeze(2)).any(2);
+  lowest_.mul_(in_use);
+  highest_.mul_(in_use);
+}
+
+QuantizedMatrix Refinement::Encode() const {
+  return {levels_.round().add_(zeros_.unsqueeze(2)).to(at::kByte).flatten(1),
+          scales_.to(at::kHalf).to(at::kFloat), zeros_};
+}
+
+void Refinement::Dequantize(const at::Tensor& dequantized) const {
+  dequantized.copy_(Encode().Dequantize());
+}
+
+std::map<std::string, at::Tensor> Refinement::State() const {
+  return {{"levels", levels_},
+          {"exact_scales", scales_},
+          {"level_squares", level_squares_},
+          {"scale_squares", scale_squares_}};
+}
+
+void Refinement::Step(const at::Tensor& gradient, int64_t step, int64_t steps,
+                      const at::Tensor& dequantized) {
+  // Over all steps, a level can go half of its reach. The coarser the grid, the more the solver
+  // left to gain.
+  const float reach = grid_.bits == 2 ? 2.6F : 2;
+  const float stretch = 0.9F / static_cast<float>(1 << grid_.bits);
+  const auto rate = static_cast<float>(steps - step) / static_cast<float>(steps * steps);
+  const RefinementRates rates{reach * rate, stretch * rate,
+                              std::max(0.02F, 1 / static_cast<float>(step + 1))};
+  const QuantKernels& kernels = GetQuantKernels();
+  const Matrix levels = View(levels_.flatten(1));
+  ParallelRows(levels.rows, levels.columns, [&](int64_t i) {
+    const auto row = [i](const at::Tensor& matrix) { return View(matrix).Row(i); };
+    kernels.refine_step({grid_.group_size, scales_.size(1), levels.Row(i), row(level_squares_),
+                         row(scales_), row(scale_squares_), row(lowest_), row(highest_)},
+                        row(gradient), rates, row(dequantized));
+  });
+}
+
+}  // namespace quarry

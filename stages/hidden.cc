@@ -1,0 +1,34 @@
+#include "stages/hidden.h"
+
+#include <cmath>
+
+#include "base/error.h"
+#include "stages/description.h"
+
+namespace quarry {
+
+TensorParts OpenParts(const JobContext& job, const std::string& name, const std::string& file) {
+  std::vector<StoredTensor> parts;
+  while (job.inputs().contains(PartName(name, parts.size()))) {
+    parts.push_back(OpenTensorFile(job.Input(PartName(name, parts.size()), file)));
+  }
+  return TensorParts(std::move(parts));
+}
+
+void HiddenWriter::AddPart(const fs::path& path, const std::vector<int64_t>& shape) {
+  parts_.emplace_back(path, "hidden", type_, shape);
+}
+
+void HiddenWriter::Write(int64_t first, const at::Tensor& values) const {
+  if (!std::isfinite(values.sum(at::kFloat).item<float>())) {
+    throw InputError("the activations of block {} overflow; check the model's weights and config",
+                     block_);
+  }
+  // Only the last part can be shorter.
+  const int64_t size = parts_.front().stored().type.shape[0];
+  const TensorFile& part = parts_.at(first / size);
+  part.WriteRows(first % size, values);
+  part.file().StartWriteback();
+}
+
+}  // namespace quarry
