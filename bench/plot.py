@@ -1,6 +1,7 @@
 """Draws KL against time from the latest figures of the standard benchmark at each bit width."""
 
 import json
+import os
 
 from matplotlib import pyplot, rcParams, ticker
 
@@ -14,7 +15,8 @@ def main() -> None:
     rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9})
     figure, panels = pyplot.subplots(1, 3, figsize=(11, 3.6), layout="constrained")
     for bits, axes in zip((4, 3, 2), panels, strict=True):
-        figures = json.loads((CACHE / f"figures/smollm2-4-w{bits}-128x512-200.json").read_text())
+        setting = f"smollm2-4-w{bits}-128x512-200-t{len(os.sched_getaffinity(0))}"
+        figures = json.loads((CACHE / f"figures/{setting}.json").read_text())
         points = {tool: (own["seconds"], own["wikitext"]) for tool, own in figures.items()}
         efforts = sorted(point for tool, point in points.items() if tool.split(",")[0] == "auto")
         axes.plot(*zip(*efforts, strict=True), color="tab:blue", linewidth=1)

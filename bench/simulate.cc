@@ -28,8 +28,7 @@ Pace ReadPace(const proto::Plan& plan, const std::string& log) {
 
 void Report(const Pace& pace, const proto::Plan& plan, double bytes_per_second) {
   const auto seconds = [&](const proto::Job& job) {
-    return pace.Seconds({{job.stage(), job.cost()}}, std::numeric_limits<double>::max())
-        .value_or(0);
+    return pace.Seconds({{job.stage(), job.cost()}}, std::numeric_limits<double>::max()).value();
   };
   // One worker is spared all transfers, as if the store were in its memory.
   const double alone = Simulate(plan, {1, seconds, std::numeric_limits<double>::max()}).seconds;

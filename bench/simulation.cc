@@ -75,11 +75,11 @@ class Simulation {
     for (const auto& [input, key] : job.inputs()) {
       if (worker.held.insert(key).second) bytes += jobs_.at(key)->result_bytes();
     }
-    events_.emplace(Move(bytes) + cluster_.seconds(job), [&] { Store(worker); });
+    events_.emplace(Move(bytes) + cluster_.seconds(job),
+                    [&, &assignment = *worker.assignment] { Store(worker, assignment); });
   }
 
-  void Store(Worker& worker) {
-    const proto::Assignment& assignment = worker.assignment.value();
+  void Store(Worker& worker, const proto::Assignment& assignment) {
     proto::Outcome outcome;
     auto& by_products = *outcome.mutable_result()->mutable_by_products();
     uint64_t bytes = assignment.job().result_bytes();

@@ -35,7 +35,8 @@ class Run:
 
 
 def setting_name(a: argparse.Namespace) -> str:
-    return f"{a.shape}-{a.blocks}-w{a.bits}-{a.samples}x{a.tokens}-{a.iterations}"
+    threads = f"t{a.threads}{'-compiled' if a.compile else ''}"
+    return f"{a.shape}-{a.blocks}-w{a.bits}-{a.samples}x{a.tokens}-{a.iterations}-{threads}"
 
 
 class Benchmark:
@@ -88,8 +89,8 @@ class Benchmark:
 
     def run(self, tool: str) -> list[Run]:
         runs: list[Run] = []
-        # Seeds matter where the comparison is close.
-        for seed in self.args.seeds if tool in (REFERENCE, "autoround") else self.args.seeds[:1]:
+        draws_batches = tool not in ("gptq", "rtn", "llm-compressor")
+        for seed in self.args.seeds if draws_batches else self.args.seeds[:1]:
             reuse = bool(runs) or self.args.reuse_peer
             runs.append(
                 self.run_peer(tool, seed, reuse) if tool in PEERS else self.run_quarry(tool, seed)

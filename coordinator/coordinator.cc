@@ -4,7 +4,6 @@
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
-#include <iostream>
 #include <thread>
 
 #include "base/clock.h"
@@ -22,14 +21,15 @@ namespace {
 void ReplanOutdatedRuns(Scheduler& scheduler, const fs::path& home) {
   for (const std::string& id : scheduler.RunIds()) {
     const proto::Plan* plan = scheduler.FindPlan(id);
-    if (plan == nullptr || IsCurrent(*plan)) continue;
-    scheduler.Cancel(id, "another version of Quarry planned it, so it must be resumed");
     try {
-      scheduler.Start(id, MakePlan(scheduler.GetRun(id).recipe(), home));
+      if (plan != nullptr && !IsCurrent(*plan))
+        scheduler.Replace(id, MakePlan(plan->recipe(), home));
     } catch (const LedgerError&) {
       throw;
     } catch (const std::exception& error) {
-      std::cerr << std::format("quarry: cannot resume run {}: {}\n", id, error.what());
+      scheduler.Cancel(
+          id, std::format("another version of Quarry planned it; resume it once this is mended: {}",
+                          error.what()));
     }
   }
 }

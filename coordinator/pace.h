@@ -11,6 +11,7 @@ namespace quarry {
 class Pace {
  public:
   void Add(const std::string& stage, double cost, double seconds) {
+    if (cost <= 0) return;
     for (Work* work : {&stages_[stage], &all_}) {
       work->cost += cost;
       work->seconds += seconds;

@@ -5,11 +5,8 @@
 namespace quarry {
 namespace {
 
-// In boundaries between blocks. A tuning job reads three while a fourth is being made, and each
-// further worker needs those of a whole chain.
-uint64_t TransientLimit(const proto::Plan& plan, int workers) {
-  return plan.boundary_bytes() * (4 + uint64_t{plan.chain() + 2} * (workers - 1));
-}
+// A tuning job reads three boundaries between blocks, while a fourth is being made.
+uint64_t LeastTransientLimit(const proto::Plan& plan) { return 4 * plan.boundary_bytes(); }
 
 }  // namespace
 
@@ -23,7 +20,7 @@ uint64_t EstimateDisk(const proto::Plan& plan, std::span<const proto::Job* const
   }
   // Each output's chain has an input and an output of its own.
   const uint64_t chains = 2 * plan.boundary_bytes() * plan.outputs_size();
-  return kept + scratch + std::min(transient, TransientLimit(plan, 1) + chains);
+  return kept + scratch + std::min(transient, LeastTransientLimit(plan) + chains);
 }
 
 RunGraph::RunGraph(proto::Plan plan) : plan_(std::move(plan)) {
@@ -34,6 +31,10 @@ RunGraph::RunGraph(proto::Plan plan) : plan_(std::move(plan)) {
     index_[job.key()] = static_cast<int>(nodes_.size()) - 1;
   }
   for (int i = plan_.jobs_size() - 1; i >= 0; --i) {
+    if (plan_.jobs(i).transient()) nodes_[i].transient_bytes = plan_.jobs(i).result_bytes();
+    for (const std::string& key : plan_.jobs(i).by_products()) {
+      nodes_[i].transient_bytes += nodes_[index_.at(key)].transient_bytes;
+    }
     nodes_[i].path += plan_.jobs(i).cost();
     for (const int need : nodes_[i].needs) {
       nodes_[need].path = std::max(nodes_[need].path, nodes_[i].path);
@@ -77,6 +78,10 @@ void RunGraph::Hold(const std::string& key, const std::string& worker) {
 }
 
 std::vector<int> RunGraph::Startable(const KeyTest& is_running, int workers) const {
+  // Each further worker needs the boundaries of a whole chain. It needs working files too, so half
+  // of the spare room is left alone.
+  const uint64_t further = plan_.boundary_bytes() * (plan_.chain() + 2) * (workers - 1);
+  const uint64_t limit = LeastTransientLimit(plan_) + std::min(further, spare_bytes_ / 2);
   std::vector<int> startable;
   // Only what precedes a job counts against it, so what ran ahead never holds up what is behind.
   uint64_t alive = 0;
@@ -85,12 +90,12 @@ std::vector<int> RunGraph::Startable(const KeyTest& is_running, int workers) con
     const proto::Job& job = plan_.jobs(i);
     if (!node.wanted) continue;
     if (node.has_result || is_running(job.key())) {
-      if (job.transient()) alive += job.result_bytes();
+      if (job.transient() || !node.has_result) alive += node.transient_bytes;
       continue;
     }
     // The earliest job is exempt, so the limit can never stall a run.
-    const bool fits = !job.transient() || &job == pending_.front() ||
-                      alive + job.result_bytes() <= TransientLimit(plan_, workers);
+    const bool fits = node.transient_bytes == 0 || &job == pending_.front() ||
+                      alive + node.transient_bytes <= limit;
     if (fits && std::ranges::all_of(node.needs, [&](int n) { return nodes_[n].has_result; })) {
       startable.push_back(i);
     }

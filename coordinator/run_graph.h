@@ -38,6 +38,9 @@ class RunGraph {
   // Whether a pending job reads this result.
   bool Wants(const std::string& key) const;
 
+  // The room in the store beyond EstimateDisk, which further workers may use.
+  void set_spare_bytes(uint64_t bytes) { spare_bytes_ = bytes; }
+
   // Records that `worker` has made or read this job's result.
   void Hold(const std::string& key, const std::string& worker);
 
@@ -52,6 +55,8 @@ class RunGraph {
     std::vector<int> needs;
     // The cost of the longest run of jobs that begins with this one.
     double path = 0;
+    // Of its result and its by-products.
+    uint64_t transient_bytes = 0;
     std::set<std::string> holders;
     bool has_result = false;
     bool wanted = false;
@@ -67,6 +72,7 @@ class RunGraph {
   std::unordered_map<std::string, int> index_;
   std::vector<Node> nodes_;
   std::vector<const proto::Job*> pending_;
+  uint64_t spare_bytes_ = 0;
 };
 
 }  // namespace quarry

@@ -43,7 +43,7 @@ void Scheduler::Load() {
   ledger_.Scan("plan/", "", [&](const std::string& id, const std::string& value) {
     const bool orphan = runs_.at(id).attached();
     if (options_.attached && !orphan) return;
-    UpdateGraph(active_.try_emplace(id, ParseRecord<proto::Plan>(value)).first->second);
+    Activate(id, ParseRecord<proto::Plan>(value));
     if (orphan) EndRun(id, RunStatus::CANCELLED, "its process was killed");
   });
   // Their workers may have lived on, so each gets a full term. Settle ends those no run needs.
@@ -51,6 +51,14 @@ void Scheduler::Load() {
     if (attempts.token() != 0)
       leases_[key] = {attempts.token(), attempts.worker(), clock_(), clock_()};
   }
+}
+
+uint64_t Scheduler::Activate(const std::string& id, const proto::Plan& plan) {
+  ActiveRun& run = active_.try_emplace(id, plan).first->second;
+  UpdateGraph(run);
+  const uint64_t needed = EstimateDisk(plan, run.graph.pending());
+  run.graph.set_spare_bytes(std::max(needed, store_.FreeBytes()) - needed);
+  return needed;
 }
 
 void Scheduler::UpdateGraph(ActiveRun& run) {
@@ -67,10 +75,7 @@ void Scheduler::Start(const std::string& id, const proto::Plan& plan) {
     attempts.clear_losses();
     jobs_.SetAttempts(job.key(), attempts);
   }
-  ActiveRun& run = active_.try_emplace(id, plan).first->second;
-  UpdateGraph(run);
-  if (const uint64_t needed = EstimateDisk(plan, run.graph.pending());
-      needed > store_.FreeBytes()) {
+  if (const uint64_t needed = Activate(id, plan); needed > store_.FreeBytes()) {
     active_.erase(id);
     Settle();
     throw InputError("the run needs {} in {}, but {} is free; make room, or set QUARRY_HOME",
@@ -85,10 +90,23 @@ void Scheduler::Start(const std::string& id, const proto::Plan& plan) {
   status.set_model(plan.recipe().model());
   status.set_total_jobs(plan.jobs_size());
   jobs_.batch()["plan/" + id] = plan.SerializeAsString();
-  Note(id, std::format("{}: {} of {} jobs to do", status.model(), run.graph.pending().size(),
-                       plan.jobs_size()));
+  Note(id, std::format("{}: {} of {} jobs to do", status.model(),
+                       active_.at(id).graph.pending().size(), plan.jobs_size()));
   for (const std::string& note : plan.notes()) Note(id, "note: " + note);
   Settle();
+}
+
+void Scheduler::Replace(const std::string& id, const proto::Plan& plan) {
+  const proto::Plan old = active_.at(id).graph.plan();
+  EndRun(id, RunStatus::CANCELLED, "another version of Quarry planned it, so it is planned anew");
+  std::set<std::string> keys;
+  for (const proto::Job& job : plan.jobs()) keys.insert(job.key());
+  for (const proto::Job& job : old.jobs()) {
+    if (keys.contains(job.key()) || FindPending(job.key()) != nullptr) continue;
+    if (job.transient()) jobs_.DropResult(job.key());
+    jobs_.SetAttempts(job.key(), {});
+  }
+  Start(id, plan);
 }
 
 void Scheduler::Cancel(const std::string& id, const std::string& reason) {

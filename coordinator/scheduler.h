@@ -37,6 +37,8 @@ class Scheduler {
 
   // Starts a run, or restarts one that has ended. An InputError if the store has too little room.
   void Start(const std::string& id, const proto::Plan& plan);
+  // Gives a run that is under way another plan, and frees what only the old one could use.
+  void Replace(const std::string& id, const proto::Plan& plan);
   void Cancel(const std::string& id, const std::string& reason = "");
 
   // Null if there is no such run.
@@ -80,6 +82,8 @@ class Scheduler {
   };
 
   void Load();
+  // Returns the room that the run needs in the store.
+  uint64_t Activate(const std::string& id, const proto::Plan& plan);
   void UpdateGraph(ActiveRun& run);
   proto::Assignment Assign(const std::string& key);
   void Accept(const std::string& key, proto::JobResult result);

@@ -2,9 +2,11 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <format>
 #include <iostream>
+#include <ranges>
 
 #include "model/cpu/parallel.h"
 #include "stages/description.h"
@@ -27,6 +29,7 @@ Stage FindStage(std::string_view name, uint32_t version) {
       {kEvalStage, RunEval},
       {kScoreStage, RunScore},
   });
+  static_assert(std::ranges::equal(kFunctions | std::views::keys, kStages));
   for (const auto& [description, stage] : kFunctions) {
     if (description == StageDescription{name, version}) return stage;
   }

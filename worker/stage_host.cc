@@ -31,12 +31,12 @@ void ReadAhead(const std::stop_token& stop, const std::map<std::string, Files>& 
   constexpr uint64_t kChunk = 1 << 20;
   try {
     for (const auto& [input, files] : inputs) {
-      for (const auto& [name, path] : files) {
-        const File file = File::Open(path);
-        const uint64_t size = file.size();
-        for (uint64_t at = 0; at < size && !stop.stop_requested(); at += kChunk) {
-          file.ReadAhead(at, kChunk);
-        }
+      // Of a whole folder, such as an output, a job reads only a little.
+      if (files.size() != 1) continue;
+      const File file = File::Open(files.begin()->second);
+      const uint64_t size = file.size();
+      for (uint64_t at = 0; at < size && !stop.stop_requested(); at += kChunk) {
+        file.ReadAhead(at, kChunk);
       }
     }
   } catch (const std::system_error&) {

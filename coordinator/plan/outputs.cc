@@ -95,6 +95,13 @@ const MethodDescription& ApplyMethod(proto::Quantize& settings, std::set<std::st
           ? MethodSettings()
           : method.defaults(Bits(settings.scheme()), std::max(1U, settings.effort()));
   if (!settings.has_iterations()) settings.set_iterations(defaults.iterations);
+  if (settings.iterations() == 0 && method.defaults != nullptr && method.passes == 0) {
+    throw InputError("method {} needs 'iterations' above 0; 'method: rtn' takes no steps",
+                     method.name);
+  }
+  if (settings.iterations() == 0 && settings.has_batch_size()) {
+    notes.insert("'batch_size' has no effect without steps; 'iterations' or 'effort: 3' adds them");
+  }
   if (!settings.has_batch_size()) settings.set_batch_size(defaults.batch_size);
   if (!settings.has_chain()) settings.set_chain(defaults.chain);
   if (settings.iterations() == 0) settings.set_batch_size(0);

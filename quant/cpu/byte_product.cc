@@ -43,12 +43,13 @@ std::vector<float> ColumnSteps(const Matrix& matrix, const std::vector<float>& r
 
 }  // namespace
 
-std::vector<float> ChannelSteps(const at::Tensor& rows, float power) {
+std::vector<float> ChannelSteps(const at::Tensor& rows, int64_t tokens, float power) {
   constexpr int64_t kSampledRows = 48;
   const Matrix matrix = View(rows);
   const int64_t stride = (matrix.rows / kSampledRows) | 1;
   std::vector<float> sizes(matrix.columns);
   for (int64_t row = stride / 2; row < matrix.rows; row += stride) {
+    if (row % tokens == 0) continue;
     GetQuantKernels().add_magnitudes(matrix.Row(row), matrix.columns, sizes.data());
   }
   // A column that is quiet in the sample must not be blown up where it does speak.

@@ -12,8 +12,9 @@ namespace quarry {
 // error of a few percent is noise, so they suit results that are averaged over many tokens.
 
 // The typical size of each column, to the given power. Dividing by it evens out the channels of
-// one operand, and at a power near 0.5 shares their spread with the other.
-std::vector<float> ChannelSteps(const at::Tensor& rows, float power = 1);
+// one operand, and at a power near 0.5 shares their spread with the other. Samples have `tokens`
+// rows, and their first is never typical.
+std::vector<float> ChannelSteps(const at::Tensor& rows, int64_t tokens, float power = 1);
 
 // The right operand: diag(row_steps) * matrix, held as byte * column step.
 class ByteMatrix {
@@ -39,7 +40,6 @@ class ByteMatrix {
 class ByteRows {
  public:
   ByteRows(const at::Tensor& rows, std::vector<float> channel_steps);
-  explicit ByteRows(const at::Tensor& rows) : ByteRows(rows, ChannelSteps(rows)) {}
 
   // rows * matrix. The matrix's row steps must be these channel steps.
   at::Tensor Times(const ByteMatrix& matrix) const;

@@ -25,8 +25,9 @@ at::Tensor TunedLinear::Apply(const at::Tensor& input) {
   // The first tuned set's input has no gradient, yet its backward must run.
   const bool first = !input.requires_grad();
   const auto backward = [this, input, first](const at::Tensor& gradient) {
-    if (!first && !backward_) backward_.emplace(weight_, ChannelSteps(gradient));
-    const ByteRows bytes(gradient, first ? ChannelSteps(gradient) : backward_->row_steps());
+    if (!first && !backward_) backward_.emplace(weight_, ChannelSteps(gradient, tokens_));
+    const ByteRows bytes(gradient,
+                         first ? ChannelSteps(gradient, tokens_) : backward_->row_steps());
     bytes.TransposedTimes(input, gradient_, std::exchange(gathering_, true));
     return first ? at::Tensor() : bytes.Times(*backward_);
   };
@@ -38,7 +39,7 @@ at::Tensor TunedLinear::Forward(const at::Tensor& input) {
     if (!narrow_.defined()) narrow_ = weight_.to(product_type_);
     return Multiply(input, narrow_.t());
   }
-  if (!forward_) forward_.emplace(weight_.t(), ChannelSteps(input, 0.4F));
+  if (!forward_) forward_.emplace(weight_.t(), ChannelSteps(input, tokens_, 0.4F));
   at::Tensor output = ByteRows(input, forward_->row_steps()).Times(*forward_);
   // A sample's first token can grow to thousands of times the others, and so would its noise.
   const auto firsts = [&](const at::Tensor& rows) { return rows.slice(0, 0, {}, tokens_); };

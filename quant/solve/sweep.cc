@@ -80,7 +80,9 @@ class Sweep {
     ForEachSlice(std::span(samples).subspan(summed_), actual_.tokens(), [&](auto slice) {
       const at::Tensor input = actual_.LoadInput(slice);
       if (Fits(set)) {
-        ByteRows(Shortfall(set, input, slice)).TransposedTimes(input, cross_, /*add=*/true);
+        const at::Tensor shortfall = Shortfall(set, input, slice);
+        ByteRows(shortfall, ChannelSteps(shortfall, actual_.tokens()))
+            .TransposedTimes(input, cross_, /*add=*/true);
       }
       AddLowerProducts(input, hessian_);
       summed_ += std::ssize(slice);

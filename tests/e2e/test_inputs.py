@@ -135,4 +135,8 @@ def test_effort_picks_defaults_that_other_keys_replace(quarry, recipe):
     ignored = planned("method=gptq", "effort=3", "iterations=7")
     assert ignored["iterations"] == 0
     assert any("'effort'" in note for note in ignored["notes"])
+    assert planned("scheme=W2A16")["iterations"] > 0
+    assert "'batch_size'" in planned("scheme=W2A16", "iterations=0", "batch_size=4")["notes"][0]
+    no_steps = ["--set=quantize.method=autoround", "--set=quantize.iterations=0"]
+    assert "above 0" in quarry.refusal(*no_steps, command="plan")
     assert "from 1 to 3" in quarry.refusal("--set=quantize.effort=4", command="plan")

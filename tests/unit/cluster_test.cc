@@ -54,15 +54,26 @@ TEST_F(Planned, BlocksAndSamplesSpreadOverSixteenWorkers) {
   EXPECT_GT(Run(plan, 1).seconds / Run(plan, 16).seconds, 10);
 }
 
+uint64_t EstimatedActivations(const proto::Plan& plan) {
+  std::vector<const proto::Job*> jobs;
+  for (const proto::Job& job : plan.jobs()) {
+    if (job.transient()) jobs.push_back(&job);
+  }
+  return EstimateDisk(plan, jobs);
+}
+
 TEST_F(Planned, ActivationsStayWithinTheEstimateAtAnyDepth) {
-  for (const char* setting :
-       {"chain=1", "chain=2", "chain=5", "chain=all", "method=gptq", "method=autoround"}) {
-    const std::vector<std::string> settings = {std::string("quantize.") + setting,
-                                               "calibration.samples=40"};
+  const char* several =
+      "outputs=[{format: auto_round, name: a, quantize: {method: gptq, chain: 2}},"
+      "{format: auto_round, name: b, quantize: {method: gptq, chain: 2, scheme: W3A16}},"
+      "{format: auto_round, name: c, quantize: {method: gptq, chain: 2, scheme: W2A16}}]";
+  for (const char* setting : {"quantize={chain: 1}", "quantize={chain: 2}", "quantize={chain: 5}",
+                              "quantize={chain: all}", "quantize={method: autoround}", several}) {
+    const std::vector<std::string> settings = {setting, "calibration.samples=40"};
     const proto::Plan plan = Plan(24, settings);
     const uint64_t bytes = Run(plan, 1).transient_bytes;
-    EXPECT_LE(bytes, 6 * plan.boundary_bytes()) << setting;
-    EXPECT_EQ(bytes, Run(Plan(12, settings), 1).transient_bytes) << setting;
+    EXPECT_LE(bytes, EstimatedActivations(plan)) << setting;
+    EXPECT_EQ(bytes, Run(Plan(48, settings), 1).transient_bytes) << setting;
   }
 }
 

@@ -102,9 +102,9 @@ TEST_P(Kernels, ByteProductsSurviveOutliers) {
   weight.select(0, 3).div_(500);
   input.select(1, 7).mul_(500);
 
-  const ByteRows bytes(gradient);
+  const ByteRows bytes(gradient, ChannelSteps(gradient, 150));
   for (const at::Tensor& layout : {weight, weight.t().contiguous().t()}) {
-    const at::Tensor product = bytes.Times(ByteMatrix(layout, ChannelSteps(gradient)));
+    const at::Tensor product = bytes.Times(ByteMatrix(layout, ChannelSteps(gradient, 150)));
     EXPECT_LT(RelativeError(product.slice(0, 1), gradient.mm(weight).slice(0, 1)), 0.03);
     EXPECT_LT(RelativeError(product[0], gradient.mm(weight)[0]), 0.03);
   }
@@ -234,28 +234,19 @@ TEST_P(Methods, GoOnFromASavedStateToTheSameCodes) {
   const TuningProblem problem = Problem({0, 1, 2, 3}, {4, 32, true});
   TestMonitor undisturbed;
   const QuantizedSets expected = Quantize(GetParam().name, problem, undisturbed);
-  for (const int kill_at : {1, undisturbed.saves / 2 + 1, undisturbed.saves}) {
+  // A solver saves four times here, so the first list crosses from solving to steps.
+  for (const std::vector<int>& kills :
+       {std::vector{1, 3, 4, 5}, {undisturbed.saves / 2 + 1}, {undisturbed.saves}}) {
     TestMonitor monitor;
-    monitor.kill_at = kill_at;
-    EXPECT_THROW(Quantize(GetParam().name, problem, monitor), Killed);
+    for (const int kill_at : kills) {
+      if (kill_at > undisturbed.saves) break;
+      monitor.kill_at = kill_at;
+      EXPECT_THROW(Quantize(GetParam().name, problem, monitor), Killed);
+    }
     for (const auto& [set, matrix] : Quantize(GetParam().name, problem, monitor)) {
       EXPECT_TRUE(matrix.Dequantize().equal(expected.at(set).Dequantize()));
     }
     EXPECT_EQ(monitor.saves, undisturbed.saves) << "work was repeated";
-  }
-}
-
-TEST_P(Methods, PassOnWhatAForwardPassWouldGive) {
-  for (const std::vector<int>& sets : {std::vector{0, 1, 2, 3}, {2, 3}, {0}, {0, 3}}) {
-    TuningProblem problem = Problem(sets, {4, 32, true});
-    at::Tensor passed;
-    problem.iterations = 0;
-    problem.pass_on = [&](int64_t /*first*/, const at::Tensor& rows) { passed = rows; };
-    Block block = model_.MakeBlock(CpuOps());
-    for (const auto& [set, matrix] : Solve("refit", problem))
-      block.SetWeight(set, matrix.Dequantize());
-    EXPECT_TRUE(
-        passed.equal(AdvanceAsStored(block, block.Begin(x_.to(kStoredType)), 0, 4).residual));
   }
 }
 
@@ -272,6 +263,23 @@ TEST_P(Methods, KeepZerosAndStayFinite) {
       EXPECT_FALSE(sets.at(2).Dequantize()[1].any().item<bool>());
       EXPECT_FALSE(sets.at(2).Dequantize()[2].narrow(0, 32, 32).any().item<bool>());
     }
+  }
+}
+
+class Solved : public Methods {};
+INSTANTIATE_TEST_SUITE_P(Tuned, Solved, testing::Values(Method{"gptq", 0}, Method{"refit", 0}),
+                         [](const auto& test) { return test.param.name; });
+
+TEST_P(Solved, PassOnWhatAForwardPassWouldGive) {
+  for (const std::vector<int>& sets : {std::vector{0, 1, 2, 3}, {2, 3}, {0}, {0, 3}}) {
+    TuningProblem problem = Problem(sets, {4, 32, true});
+    at::Tensor passed;
+    problem.pass_on = [&](int64_t /*first*/, const at::Tensor& rows) { passed = rows; };
+    Block block = model_.MakeBlock(CpuOps());
+    for (const auto& [set, matrix] : Solve(GetParam().name, problem))
+      block.SetWeight(set, matrix.Dequantize());
+    EXPECT_TRUE(
+        passed.equal(AdvanceAsStored(block, block.Begin(x_.to(kStoredType)), 0, 4).residual));
   }
 }
 

@@ -236,6 +236,39 @@ TEST_F(Scheduling, LimitsHowFarCachingRunsAhead) {
   EXPECT_EQ(State(), RunStatus::DONE);
 }
 
+TEST_F(Scheduling, RunsNoFurtherAheadThanTheDiskHolds) {
+  proto::Plan plan = ChainPlan(40);
+  plan.set_boundary_bytes(store_.FreeBytes() / 11);
+  for (int i = 0; i < 80; i += 2) {
+    plan.mutable_jobs(i)->set_result_bytes(plan.boundary_bytes());
+    if (i > 0) plan.mutable_jobs(i + 1)->add_after("tune0");
+  }
+  scheduler_->Start("a", plan);
+  ASSERT_TRUE(Succeed(Claim()));
+  ASSERT_EQ(Claim("busy").job().key(), "tune0");
+  for (const char* idle : {"x", "y", "z"}) scheduler_->Claim(idle);
+  for (const char* idle : {"x", "y", "z"}) {
+    while (const auto assignment = scheduler_->Claim(idle)) ASSERT_TRUE(Succeed(*assignment));
+  }
+  // Of the five to spare, two are used.
+  EXPECT_EQ(Blobs(), 6);
+}
+
+TEST_F(Scheduling, FreesWhatOnlyAReplacedPlanCouldUse) {
+  scheduler_->Start("a", ChainPlan(2));
+  ASSERT_TRUE(Succeed(Claim()));
+  proto::Progress progress;
+  *progress.mutable_saved_state() = Write("state");
+  const proto::Assignment tuning = Claim();
+  ASSERT_TRUE(scheduler_->Heartbeat(tuning.job().key(), tuning.token(), progress));
+  proto::Plan other;
+  other.add_jobs()->set_key("new");
+  other.add_outputs()->set_assemble_key("new");
+  scheduler_->Replace("a", other);
+  EXPECT_EQ(Blobs(), 0);
+  EXPECT_THAT(Drain(), testing::ElementsAre("new"));
+}
+
 // Jobs that all feed "out", as {key, cost, input}.
 proto::Plan FanPlan(const std::vector<std::tuple<std::string, double, std::string>>& jobs) {
   proto::Plan plan;
