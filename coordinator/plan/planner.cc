@@ -40,7 +40,9 @@ class Planner {
     const bool calibrates = std::ranges::any_of(
         outputs_, [](const ResolvedOutput& output) { return output.method->reads_hidden; });
     // Faults in the data or the weights should show before hours are spent, the cheapest first.
-    if (calibrates && recipe_.calibration().data() != "self") Samples(Purpose::kCalibration);
+    if (calibrates && recipe_.calibration().data() != "self") {
+      checks_.push_back(Samples(Purpose::kCalibration).front());
+    }
     if (!recipe_.skip_eval() && recipe_.eval().data() != "self") {
       checks_.push_back(Samples(Purpose::kEval).front());
     }

@@ -56,7 +56,8 @@ void SamplePlanner::CheckSize(Purpose purpose) const {
 }
 
 Parts SamplePlanner::Add(Purpose purpose, const std::vector<std::string>& checks) {
-  return Section(purpose).data() == "self" ? AddSelf(purpose, checks) : Parts{AddText(purpose)};
+  return Section(purpose).data() == "self" ? AddSelf(purpose, checks)
+                                           : Parts{AddText(purpose, checks)};
 }
 
 Parts SamplePlanner::AddSelf(Purpose purpose, const std::vector<std::string>& checks) {
@@ -108,7 +109,7 @@ const proto::SourceFile& SamplePlanner::Open(Purpose purpose) {
   return files_[source.pinned_name] = source.file;
 }
 
-std::string SamplePlanner::AddText(Purpose purpose) {
+std::string SamplePlanner::AddText(Purpose purpose, const std::vector<std::string>& checks) {
   const proto::Data& data = Section(purpose);
   proto::CalibrateTask task;
   const proto::SourceFile& file = *task.mutable_data() = Open(purpose);
@@ -134,6 +135,7 @@ std::string SamplePlanner::AddText(Purpose purpose) {
   }
   return graph_.Add(kCalibrateStage, task,
                     {.label = std::format("tokenize {} text", Name(purpose)),
+                     .after = checks,
                      .cost = 1e10 + 2e5 * static_cast<double>(Tokens(data)),
                      .result_bytes = Tokens(data) * sizeof(int32_t)});
 }

@@ -22,14 +22,14 @@ class SamplePlanner {
 
   const proto::Data& Section(Purpose purpose) const;
 
-  // Adds the jobs that make the windows. Sampling from the model waits for the jobs `checks`. If
-  // both are needed, add calibration's first.
+  // Adds the jobs that make the windows, which wait for the jobs `checks`. If both are needed, add
+  // calibration's first.
   Parts Add(Purpose purpose, const std::vector<std::string>& checks);
 
  private:
   void CheckSize(Purpose purpose) const;
   Parts AddSelf(Purpose purpose, const std::vector<std::string>& checks);
-  std::string AddText(Purpose purpose);
+  std::string AddText(Purpose purpose, const std::vector<std::string>& checks);
   const proto::SourceFile& Open(Purpose purpose);
 
   proto::Recipe& recipe_;

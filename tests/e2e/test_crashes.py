@@ -16,11 +16,12 @@ OPTIONS = ("--threads", 1, "--save-every", 0.05)
 def slow_recipe(tiny, text):
     return {
         "model": tiny,
-        "quantize": {"iterations": 80},
+        "quantize": {"iterations": 40},
         "calibration": {"data": text, "samples": 16, "tokens": 64},
         "eval": {"data": "self", "samples": 4},
         "outputs": [
-            {"format": "auto_round", "quantize": {"method": "autoround"}},
+            # Long enough to be stopped inside a block, after its log has shown a save.
+            {"format": "auto_round", "quantize": {"method": "autoround", "iterations": 240}},
             {"format": "auto_round", "name": "refit", "quantize": {"method": "refit"}},
         ],
     }
