@@ -16,6 +16,8 @@ class Monitor {
   // Cheap enough to call at every step.
   virtual void ReportProgress(double fraction, std::optional<double> loss) = 0;
   virtual void Log(std::string_view line) = 0;
+  // Also keeps the line with the result, for the report.
+  virtual void Note(std::string_view line) = 0;
 
   // A folder for working files, removed when the attempt ends.
   virtual fs::path scratch() const = 0;

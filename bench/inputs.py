@@ -20,10 +20,13 @@ def windows(text: str, count: int, tokens: int) -> list[list[int]]:
     return [ids[i * tokens : (i + 1) * tokens] for i in range(count)]
 
 
-def held_out() -> dict[str, list[list[int]]]:
+def held_out(count: int) -> dict[str, list[list[int]]]:
     lines = (DATA / "piqa" / "valid.jsonl").read_text().splitlines()
     piqa = "\n".join("{goal} {sol1}".format(**json.loads(line)) for line in lines)
-    return {"wikitext": windows(wikitext("test"), 64, 512), "piqa": windows(piqa, 32, 512)}
+    return {
+        "wikitext": windows(wikitext("test"), count, 512),
+        "piqa": windows(piqa, count // 2, 512),
+    }
 
 
 def write_calibration(path: Path, samples: int, tokens: int) -> None:

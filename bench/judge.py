@@ -1,5 +1,7 @@
 """Scores written models through transformers, whichever tool made them. Tests use it too."""
 
+import importlib
+import json
 import math
 import os
 from collections.abc import Sequence
@@ -9,7 +11,7 @@ from typing import Any
 
 import torch
 from huggingface_hub import snapshot_download
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 from transformers.utils.logging import disable_progress_bar
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -17,6 +19,7 @@ DATA = Path(os.environ.get("QUARRY_DATA", ROOT.parent / "shared" / "data"))
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 disable_progress_bar()
+torch.compiler.set_stance("force_eager")  # GPTQModel would compile each of its layers.
 
 
 @dataclass
@@ -36,9 +39,33 @@ def wikitext(split: str) -> str:
     return (DATA / "wikitext-2-raw" / f"wiki.{split}.raw").read_text(encoding="utf-8")
 
 
+def needs_gptqmodel(config: dict[str, Any]) -> bool:
+    """transformers' route to it knows no experts, mixed schemes or quantized head."""
+    own = config.get("quantization_config", {})
+    return own.get("quant_method") in ("gptq", "awq") and (
+        own["lm_head"]
+        or any(rule.startswith("+:") for rule in own.get("dynamic", ()))
+        or "num_experts_per_tok" in config.get("text_config", config)
+    )
+
+
 def load(folder: Path) -> Any:
     """Loads as a user would, then widens to fp32, so that scores show quantization alone."""
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype="auto", device_map="cpu")
+    config = json.loads((folder / "config.json").read_text())
+    if needs_gptqmodel(config):
+        gptqmodel = importlib.import_module("gptqmodel")  # Takes seconds.
+        loaded = gptqmodel.GPTQModel.load(str(folder), device="cpu", backend="torch")
+        return torch.nn.Module.float(loaded.model)
+    loader = AutoModelForImageTextToText if "vision_config" in config else AutoModelForCausalLM
+    method = config.get("quantization_config", {}).get("quant_method")
+    dtype = torch.float32 if method in (None, "compressed-tensors") else "auto"
+    model, report = loader.from_pretrained(
+        folder, dtype=dtype, device_map="cpu", output_loading_info=True
+    )
+    if report["missing_keys"]:
+        raise ValueError(f"{folder} leaves {sorted(report['missing_keys'])} unloaded")
+    if method == "compressed-tensors":
+        model.hf_quantizer.compressor.decompress_model(model)  # As its first call would, to bf16.
     return torch.nn.Module.float(model)  # transformers' own method refuses quantized models.
 
 

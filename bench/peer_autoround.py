@@ -15,7 +15,9 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--bits", type=int, default=4)
     parser.add_argument("--group-size", type=int, default=64)
-    parser.add_argument("--iterations", type=int, default=200)
+    parser.add_argument("--iterations", type=int, default=200, help="0 is plain rounding")
+    parser.add_argument("--batch-size", type=int, default=8)
+    parser.add_argument("--skip", action="append", default=[], help="a part of layers' names")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--compile", action="store_true")
     args = parser.parse_args()
@@ -31,7 +33,9 @@ def main() -> None:
         nsamples=len(rows),
         seqlen=rows[0].shape[1],
         iters=args.iterations,
-        batch_size=8,
+        batch_size=args.batch_size,
+        ignore_layers=",".join(args.skip),
+        disable_opt_rtn=True if args.iterations == 0 else None,
         seed=args.seed,
         device_map="cpu",
         enable_torch_compile=args.compile,

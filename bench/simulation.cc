@@ -5,32 +5,9 @@
 
 #include "bench/memory_ledger.h"
 #include "coordinator/scheduler.h"
-#include "model/safetensors.h"
-#include "proto/tasks.pb.h"
-#include "stages/description.h"
 
 namespace quarry {
 namespace {
-
-uint64_t Bytes(const google::protobuf::Map<std::string, proto::SourceTensor>& tensors) {
-  uint64_t bytes = 0;
-  for (const auto& [name, tensor] : tensors) {
-    bytes += TensorType{tensor.dtype(), {tensor.shape().begin(), tensor.shape().end()}}.bytes();
-  }
-  return bytes;
-}
-
-uint64_t SourceBytes(const proto::Job& job) {
-  const std::string& stage = job.stage();
-  if (stage == kCheckStage.name)
-    return Bytes(ParseRecord<proto::CheckTask>(job.settings()).tensors());
-  if (stage == kAssembleStage.name)
-    return Bytes(ParseRecord<proto::AssembleTask>(job.settings()).kept());
-  if (stage == kTuneStage.name)
-    return Bytes(ParseRecord<proto::TuneTask>(job.settings()).weights().tensors());
-  if (stage != kCacheInputsStage.name) return 0;
-  return Bytes(ParseRecord<proto::ForwardTask>(job.settings()).weights().tensors());
-}
 
 class Simulation {
  public:
@@ -71,7 +48,7 @@ class Simulation {
     worker.assignment = scheduler_.Claim(name);
     if (!worker.assignment) return;
     const proto::Job& job = worker.assignment->job();
-    uint64_t bytes = SourceBytes(job);
+    uint64_t bytes = job.source_bytes();
     for (const auto& [input, key] : job.inputs()) {
       if (worker.held.insert(key).second) bytes += jobs_.at(key)->result_bytes();
     }

@@ -22,6 +22,7 @@ from bench.measure import Cost, measure, measure_quarry
 
 CACHE = Path(os.environ["QUARRY_DEV_CACHE"])
 REFERENCE = "auto-round"
+WINDOWS = 64
 PEERS = [REFERENCE, "llm-compressor"]
 
 
@@ -36,6 +37,7 @@ class Run:
 
 def setting_name(a: argparse.Namespace) -> str:
     threads = f"t{a.threads}{'-compiled' if a.compile else ''}"
+    threads += f"-{a.windows}" if a.windows != WINDOWS else ""
     return f"{a.shape}-{a.blocks}-w{a.bits}-{a.samples}x{a.tokens}-{a.iterations}-{threads}"
 
 
@@ -103,7 +105,7 @@ class Benchmark:
         ctypes.CDLL(None).mallopt(-4, 0)
         ctypes.CDLL(None).mallopt(-1, 2**31 - 1)
         new = [run for run in runs if not (run.folder / "kl.json").exists()]
-        for text, windows in inputs.held_out().items() if new else ():
+        for text, windows in inputs.held_out(self.args.windows).items() if new else ():
             scores = judge.score(self.model, [run.folder for run in new], windows)
             for run, own in zip(new, scores, strict=True):
                 run.kl[text] = own.kl
@@ -159,6 +161,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--samples", type=int, default=128)
     add("--tokens", type=int, default=512)
     add("--iterations", type=int, default=200)
+    add("--windows", type=int, default=WINDOWS, help="held out, and half as many of PIQA")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)))
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="for Quarry's recipe")
     add("--compile", action="store_true", help="run auto-round under torch.compile")

@@ -14,6 +14,7 @@
 #include "coordinator/coordinator.h"
 #include "coordinator/plan/planner.h"
 #include "recipe/recipe.h"
+#include "worker/memory.h"
 #include "worker/worker.h"
 
 namespace quarry {
@@ -113,7 +114,9 @@ int CoordinatorCommand(const Arguments& arguments) {
 int WorkerCommand(const Arguments& arguments) {
   CatchInterrupts();
   Client client(Home(), arguments.coordinator);
-  RunWorker(client, {ThreadsPerWorker(arguments), arguments.save_seconds});
+  const bool limited = arguments.memory_bytes > 0;
+  RunWorker(client, {ThreadsPerWorker(arguments), arguments.save_seconds,
+                     limited ? arguments.memory_bytes : MachineMemory(), limited});
   return 0;
 }
 

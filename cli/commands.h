@@ -22,6 +22,8 @@ struct Arguments {
   int workers = 1;
   // Zero: this machine's cores, shared among the workers.
   int threads = 0;
+  // A limit on each worker's jobs. Zero: none.
+  uint64_t memory_bytes = 0;
   double save_seconds = 60;
   double lease_seconds = 15;
   bool json = false;

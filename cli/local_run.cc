@@ -28,6 +28,9 @@ class WorkerPool {
         words_({"worker", "--coordinator", coordinator.address(), "--threads",
                 std::to_string(ThreadsPerWorker(arguments)), "--save-every",
                 std::to_string(arguments.save_seconds)}) {
+    if (arguments.memory_bytes > 0) {
+      words_.insert(words_.end(), {"--memory", std::to_string(arguments.memory_bytes)});
+    }
     Replenish();
   }
   WorkerPool(const WorkerPool&) = delete;

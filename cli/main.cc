@@ -52,6 +52,11 @@ class Declare {
   }
 
   Declare& Work() {
+    command_
+        .add_option("--memory", arguments_.memory_bytes,
+                    "The most that each worker's jobs may use, such as 8GB (default: no limit)")
+        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
+        ->check(CLI::Range(100'000'000ULL, 1ULL << 60));
     return Option("--threads", arguments_.threads,
                   "Threads for each worker (default: share all cores)", CLI::Range(1, 4096))
         .Option("--save-every", arguments_.save_seconds,

@@ -25,26 +25,30 @@ std::string Ranges(const std::vector<int>& numbers) {
   return Join(ranges);
 }
 
-// One row for the layers that differ only in their block.
+std::string Describe(const proto::PlannedLayer& layer) {
+  if (layer.scheme().empty()) return "float";
+  if (layer.group_size() == 0) return layer.scheme() + ", by rows";
+  return std::format("{}, groups of {}, {}symmetric", layer.scheme(), layer.group_size(),
+                     layer.symmetric() ? "" : "a");
+}
+
+// One row for the layers that differ only in their block and expert.
 Table LayerRows(const proto::PlannedOutput& output) {
-  static const std::regex kBlock(R"(\.(\d+)\.)");
+  static const std::regex kNumber(R"(\.(\d+)\.)");
   Table rows;
   std::vector<std::vector<int>> blocks;
   for (const proto::PlannedLayer& layer : output.layers()) {
-    std::smatch match;
-    std::regex_search(layer.name(), match, kBlock);
-    const std::vector<std::string> row = {
-        match.format("$`.*.$'"), "",
-        layer.scheme().empty() ? "float"
-                               : std::format("{}, groups of {}, {}symmetric", layer.scheme(),
-                                             layer.group_size(), layer.symmetric() ? "" : "a"),
-        layer.reason()};
+    const std::vector<std::string> row = {std::regex_replace(layer.name(), kNumber, ".*."), "",
+                                          Describe(layer), layer.reason()};
     const size_t index = std::ranges::find(rows, row) - rows.begin();
     if (index == rows.size()) {
       rows.push_back(row);
       blocks.emplace_back();
     }
-    blocks[index].push_back(std::stoi(match[1]));
+    std::smatch match;
+    if (!std::regex_search(layer.name(), match, kNumber)) continue;
+    const int block = std::stoi(match[1]);
+    if (blocks[index].empty() || blocks[index].back() != block) blocks[index].push_back(block);
   }
   for (size_t i = 0; i < rows.size(); ++i) rows[i][1] = Ranges(blocks[i]);
   rows.insert(rows.begin(), {"layers", "blocks", "become", "because of"});

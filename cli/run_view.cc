@@ -93,6 +93,7 @@ Json Report(const RunStatus& status) {
       {"jobs",
        {{"total", status.total_jobs()}, {"executed", status.executed_jobs()}, {"cached", cached}}},
       {"outputs", Json::array()}};
+  report["notes"] = std::vector<std::string>(status.notes().begin(), status.notes().end());
   if (status.state() != RunStatus::DONE) report["jobs"]["remaining"] = status.remaining_jobs();
   if (!status.error().empty()) report["error"] = status.error();
   if (status.has_seconds_left()) report["seconds_left"] = std::round(status.seconds_left());
@@ -186,6 +187,8 @@ std::string ResultText(const RunStatus& status, const fs::path& folder) {
   }
   std::string text = FormatTable(rows) + std::format("{} of {} jobs executed, the rest cached.",
                                                      status.executed_jobs(), status.total_jobs());
+  if (!status.notes().empty())
+    text += std::format(" Notes in the report: {}.", status.notes_size());
   if (!folder.empty()) text += " Report: " + Printable(folder / "report.json");
   return text + '\n';
 }

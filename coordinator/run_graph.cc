@@ -105,15 +105,18 @@ std::vector<int> RunGraph::Startable(const KeyTest& is_running, int workers) con
 
 uint64_t RunGraph::BytesToFetch(int index, const std::string& worker) const {
   uint64_t bytes = 0;
-  for (const int need : nodes_[index].needs) {
-    if (!nodes_[need].holders.contains(worker)) bytes += plan_.jobs(need).result_bytes();
+  for (const auto& [name, key] : plan_.jobs(index).inputs()) {
+    const int input = index_.at(key);
+    if (!nodes_[input].holders.contains(worker)) bytes += plan_.jobs(input).result_bytes();
   }
   return bytes;
 }
 
 const proto::Job* RunGraph::NextJob(const std::string& worker, const KeyTest& is_running,
+                                    const std::function<bool(const proto::Job&)>& can_take,
                                     int workers) const {
   std::vector<int> jobs = Startable(is_running, workers);
+  std::erase_if(jobs, [&](int i) { return !can_take(plan_.jobs(i)); });
   if (jobs.empty()) return nullptr;
   std::ranges::stable_sort(jobs, std::greater(), [&](int i) { return nodes_[i].path; });
   const int urgent = jobs.front();

@@ -48,6 +48,7 @@ class RunGraph {
   // or one nearly as urgent whose inputs the worker holds. Transient results pile up only as far as
   // `workers` can use them.
   const proto::Job* NextJob(const std::string& worker, const KeyTest& is_running,
+                            const std::function<bool(const proto::Job&)>& can_take,
                             int workers) const;
 
  private:

@@ -73,6 +73,8 @@ void Scheduler::Start(const std::string& id, const proto::Plan& plan) {
     proto::AttemptRecord attempts = jobs_.Attempts(job.key());
     attempts.clear_failures();
     attempts.clear_losses();
+    attempts.clear_frugal();
+    attempts.clear_too_little_memory();
     jobs_.SetAttempts(job.key(), attempts);
   }
   if (const uint64_t needed = Activate(id, plan); needed > store_.FreeBytes()) {
@@ -175,16 +177,21 @@ std::vector<std::string> Scheduler::Log(const std::string& id, uint64_t from) co
   return lines;
 }
 
-std::optional<proto::Assignment> Scheduler::Claim(const std::string& worker) {
-  workers_[worker] = clock_();
+std::optional<proto::Assignment> Scheduler::Claim(const std::string& worker,
+                                                  uint64_t memory_bytes) {
+  workers_[worker] = {clock_(), memory_bytes};
   for (auto& [key, lease] : leases_) {
     if (lease.worker != worker) continue;
     lease.last_heard = clock_();
     return Assign(key);
   }
+  const auto can_take = [&, largest = memory_bytes == MostMemory()](const proto::Job& job) {
+    return largest || (memory_bytes >= job.memory_bytes() &&
+                       memory_bytes > jobs_.Attempts(job.key()).too_little_memory());
+  };
   for (auto& [id, run] : active_) {
     const proto::Job* job = run.graph.NextJob(
-        worker, [&](const std::string& key) { return leases_.contains(key); },
+        worker, [&](const std::string& key) { return leases_.contains(key); }, can_take,
         static_cast<int>(workers_.size()));
     if (job == nullptr) continue;
     if (!run.first_claim) run.first_claim = clock_();
@@ -215,6 +222,7 @@ proto::Assignment Scheduler::Assign(const std::string& key) {
   }
   // The failures may be the saved state's own fault, so the last attempt goes without it.
   const proto::AttemptRecord attempts = jobs_.Attempts(key);
+  assignment.set_frugal(attempts.frugal());
   if (attempts.has_saved_state() && attempts.failures() + 1 < options_.max_failures) {
     *assignment.mutable_saved_state() = attempts.saved_state();
   }
@@ -225,7 +233,7 @@ bool Scheduler::Heartbeat(const std::string& key, uint64_t token, const proto::P
   const auto found = leases_.find(key);
   if (found == leases_.end() || found->second.token != token) return false;
   Lease& lease = found->second;
-  workers_[lease.worker] = lease.last_heard = clock_();
+  workers_[lease.worker].last_heard = lease.last_heard = clock_();
   if (progress.has_fraction()) {
     lease.progress.set_fraction(progress.fraction());
     if (!lease.first_fraction) {
@@ -259,6 +267,8 @@ bool Scheduler::Finish(const std::string& key, uint64_t token, const proto::Outc
   } else if (outcome.has_released()) {
     NoteJob(key, "handed back by a worker that is stopping");
     EndLease(key);
+  } else if (outcome.has_out_of_memory()) {
+    RetryInLessMemory(key);
   } else if (outcome.has_invalid_input()) {
     FailRuns(key, outcome.invalid_input(), /*invalid_input=*/true);
   } else {
@@ -287,6 +297,11 @@ void Scheduler::Accept(const std::string& key, proto::JobResult result) {
     }
   }
   result.clear_by_products();
+  if (jobs_.Attempts(key).frugal()) {
+    result.add_notes(FindPending(key)->label() +
+                     " ran out of memory and was done in smaller slices, so its bytes may differ "
+                     "from those of another run");
+  }
   Record(key, result, lease);
   leases_.erase(key);
 }
@@ -321,6 +336,41 @@ void Scheduler::Charge(const std::string& key, bool lost, const std::string& mes
   }
 }
 
+uint64_t Scheduler::MostMemory() const {
+  uint64_t most = 0;
+  for (const auto& [name, worker] : workers_) most = std::max(most, worker.memory_bytes);
+  return most;
+}
+
+void Scheduler::RetryInLessMemory(const std::string& key) {
+  const uint64_t had = workers_[leases_.at(key).worker].memory_bytes;
+  EndLease(key);
+  proto::AttemptRecord attempts = jobs_.Attempts(key);
+  const bool was_frugal = attempts.frugal();
+  attempts.set_frugal(true);
+  if (was_frugal) attempts.set_too_little_memory(had);
+  jobs_.SetAttempts(key, attempts);
+  if (!was_frugal || had < MostMemory()) {
+    NoteJob(key,
+            std::format("will be retried: it ran out of memory at {}, and goes on {}",
+                        FormatBytes(had), was_frugal ? "on a larger worker" : "in smaller slices"));
+    return;
+  }
+  const proto::Job& job = *FindPending(key);
+  const std::string need = job.memory_bytes() > had
+                               ? "about " + FormatBytes(job.memory_bytes())
+                               : std::format(
+                                     "about {} by the plan, so other jobs or programs may "
+                                     "have held the rest",
+                                     FormatBytes(job.memory_bytes()));
+  FailRuns(key,
+           std::format("{} ran out of memory even in the smallest slices, on the largest worker, "
+                       "which has {}. It needs {}; give a worker more memory, run fewer on one "
+                       "machine, or lower calibration.tokens",
+                       job.label(), FormatBytes(had), need),
+           false);
+}
+
 void Scheduler::EndLease(const std::string& key) {
   proto::AttemptRecord attempts = jobs_.Attempts(key);
   attempts.clear_token();
@@ -336,7 +386,7 @@ void Scheduler::LoseWorker(const std::string& worker) {
 
 void Scheduler::ExpireLeases() {
   const double limit = clock_() - options_.lease_seconds;
-  std::erase_if(workers_, [&](const auto& worker) { return worker.second < limit; });
+  std::erase_if(workers_, [&](const auto& worker) { return worker.second.last_heard < limit; });
   LoseLeases([&](const Lease& lease) { return lease.last_heard < limit; }, "fell silent");
 }
 
@@ -366,7 +416,17 @@ void Scheduler::EndRun(const std::string& id, RunStatus::State state, const std:
   for (proto::StageStatus& stage : *status.mutable_stages()) {
     std::ranges::replace(*stage.mutable_jobs(), 'r', 'w');
   }
-  for (const proto::PlannedOutput& planned : active_.at(id).graph.plan().outputs()) {
+  const proto::Plan& plan = active_.at(id).graph.plan();
+  std::set<std::string> seen;
+  *status.mutable_notes() = plan.notes();
+  for (const proto::Job& job : plan.jobs()) {
+    const proto::ResultRecord* record = jobs_.Result(job.key());
+    if (record == nullptr) continue;
+    for (const std::string& note : record->result().notes()) {
+      if (seen.insert(note).second) status.add_notes(note);
+    }
+  }
+  for (const proto::PlannedOutput& planned : plan.outputs()) {
     if (state != RunStatus::DONE) break;
     proto::FinishedOutput& output = *status.add_outputs();
     output.set_name(planned.name());

@@ -50,8 +50,9 @@ class Scheduler {
   proto::RunStatus Status(const std::string& id) const;
   std::vector<std::string> Log(const std::string& id, uint64_t from) const;
 
-  // A worker that holds a lease is given the same one again.
-  std::optional<proto::Assignment> Claim(const std::string& worker);
+  // A worker that holds a lease is given the same one again. One with less memory than a job needs
+  // leaves it to a larger worker, if there is one: the need is only an estimate.
+  std::optional<proto::Assignment> Claim(const std::string& worker, uint64_t memory_bytes = 0);
   // Both return false, and change nothing, unless `token` is the job's present lease. Repeating an
   // accepted result returns true.
   bool Heartbeat(const std::string& key, uint64_t token, const proto::Progress& progress);
@@ -72,6 +73,11 @@ class Scheduler {
     std::optional<double> first_fraction;
   };
 
+  struct Worker {
+    double last_heard = 0;
+    uint64_t memory_bytes = 0;
+  };
+
   struct ActiveRun {
     explicit ActiveRun(proto::Plan plan) : graph(std::move(plan)) {}
 
@@ -89,6 +95,8 @@ class Scheduler {
   void Accept(const std::string& key, proto::JobResult result);
   void Record(const std::string& key, const proto::JobResult& result, const Lease& lease);
   void Charge(const std::string& key, bool lost, const std::string& message);
+  void RetryInLessMemory(const std::string& key);
+  uint64_t MostMemory() const;
   void EndLease(const std::string& key);
   void LoseLeases(const std::function<bool(const Lease&)>& lost, const std::string& how);
   void FailRuns(const std::string& key, const std::string& error, bool invalid_input);
@@ -113,8 +121,7 @@ class Scheduler {
   std::map<std::string, ActiveRun> active_;
   // By job key.
   std::map<std::string, Lease> leases_;
-  // When each worker was last heard.
-  std::map<std::string, double> workers_;
+  std::map<std::string, Worker> workers_;
 };
 
 }  // namespace quarry

@@ -146,7 +146,8 @@ grpc::Status Service::Claim(Context* context, const proto::ClaimRequest* request
     Await(kLongestWait, [&] {
       // A job given to a worker that has gone would sit idle until its lease ran out.
       if (context->IsCancelled()) return true;
-      std::optional<proto::Assignment> assignment = scheduler_.Claim(request->worker());
+      std::optional<proto::Assignment> assignment =
+          scheduler_.Claim(request->worker(), request->memory_bytes());
       if (assignment) *reply->mutable_assignment() = std::move(*assignment);
       return reply->has_assignment();
     });

@@ -2,7 +2,8 @@ find_package(nlohmann_json CONFIG REQUIRED)
 pkg_check_modules(unicode REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc)
 
 quarry_library(quarry_model_description
-  SOURCES architecture.cc checkpoint.cc config.cc safetensors.cc
+  SOURCES architecture.cc checkpoint.cc config/config.cc config/families.cc config/rope.cc layers.cc
+          safetensors.cc sizes.cc source_view.cc
   LINKS quarry_base nlohmann_json::nlohmann_json)
 
 quarry_library(quarry_tokenizer
@@ -22,6 +23,7 @@ target_compile_definitions(quarry_row_kernels PUBLIC
 
 # oneDNN comes before libtorch, which may export an older copy of it.
 quarry_library(quarry_model
-  SOURCES autograd.cc block.cc cpu/attention.cc cpu/cpu_ops.cc cpu/matmul.cc cpu/parallel.cc
-          plain_ops.cc tensor_io.cc
+  SOURCES autograd.cc block.cc cpu/attention.cc cpu/cpu_ops.cc cpu/delta.cc cpu/matmul.cc
+          cpu/parallel.cc decoder.cc ends.cc mixers.cc mixture.cc plain_ops.cc tensor_io.cc
+          weights.cc
   LINKS quarry_model_description quarry_row_kernels DNNL::dnnl OpenMP::OpenMP_CXX torch_cpu)

@@ -1,35 +1,16 @@
 #pragma once
 
 #include <functional>
-#include <string>
+#include <memory>
 #include <vector>
 
-#include "model/architecture.h"
-#include "model/ops.h"
+#include "model/mixers.h"
 
 namespace quarry {
 
-// Gives the tensor of a checkpoint name, in any float type.
-using TensorLoader = std::function<at::Tensor(const std::string& name)>;
-
-// The keys and values that one block has seen of samples that grow a token at a time.
-class KeyValueCache {
- public:
-  KeyValueCache(const Architecture& architecture, int64_t samples, int64_t capacity);
-
-  int64_t length() const { return length_; }
-
-  // Takes in one token of each sample, and returns its attention over all so far.
-  at::Tensor Attend(const at::Tensor& qkv, const Heads& heads);
-
- private:
-  // [samples, key heads and then value heads, capacity, head width].
-  at::Tensor entries_;
-  int64_t length_ = 0;
-};
-
-// One decoder block: the only statement of its mathematics, for caching, tuning, sampling and eval.
-// It advances one LayerSet at a time, so that a method can stop before any of them.
+// A chain of layer sets on the residual stream: a whole block, its first half, or one expert. The
+// only statement of their mathematics, for caching, tuning, sampling and eval. It advances one set
+// at a time, so that a method can stop before any of them.
 class Block {
  public:
   // Just before a layer set. Each tensor has one row for each token.
@@ -44,15 +25,15 @@ class Block {
   using Product = std::function<at::Tensor(const at::Tensor& input)>;
 
   // Matrix products are taken in `product_type`; all else is fp32.
-  Block(const Architecture& architecture, int64_t index, const TensorLoader& load, const Ops& ops,
-        at::ScalarType product_type);
+  Block(const Architecture& architecture, const Unit& unit, const TensorLoader& load,
+        const Ops& ops, at::ScalarType product_type);
 
   // `x` is [samples, tokens, width], in any float type. With a cache it holds one new token.
-  at::Tensor Forward(const at::Tensor& x, KeyValueCache* cache = nullptr) const;
+  at::Tensor Forward(const at::Tensor& x, MixerCache* cache = nullptr) const;
 
   State Begin(const at::Tensor& x) const;
   // Applies the sets from `first` up to, but not including, `end`.
-  State Advance(State state, int first, int end, KeyValueCache* cache = nullptr) const;
+  State Advance(State state, int first, int end, MixerCache* cache = nullptr) const;
 
   const std::vector<LayerSet>& sets() const { return sets_; }
   int set_count() const { return static_cast<int>(sets_.size()); }
@@ -62,22 +43,21 @@ class Block {
   void SetProduct(int set, Product product);
 
  private:
-  at::Tensor Attention(const at::Tensor& qkv, int64_t tokens, KeyValueCache* cache) const;
-  Rotation RotationFor(int64_t first, int64_t tokens) const;
+  // A set's weights. Tensors that it does not have are undefined.
+  struct Loaded {
+    Product product;
+    at::Tensor bias;
+    at::Tensor norm_before;
+    at::Tensor norm_after;
+  };
 
-  Architecture architecture_;
   const Ops* ops_;
   at::ScalarType product_type_;
+  float epsilon_;
+  Activation activation_;
   std::vector<LayerSet> sets_;
-  std::vector<Product> products_;
-  std::vector<at::Tensor> biases_;
-  at::Tensor attention_norm_;
-  at::Tensor mlp_norm_;
-  // Its tables grow to the longest sample seen.
-  mutable Rotation rotation_;
+  std::vector<Loaded> loaded_;
+  std::shared_ptr<Mixer> mixer_;
 };
-
-// The layers' weights as one fp32 matrix, [set.outputs(), set.inputs].
-at::Tensor LoadMatrix(const LayerSet& set, const TensorLoader& load);
 
 }  // namespace quarry

@@ -8,6 +8,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "model/layers.h"
+#include "model/source_view.h"
 
 namespace quarry {
 namespace {
@@ -35,13 +37,12 @@ void CheckTensors(const Architecture& architecture, const TensorIndex& tensors) 
       missing.push_back(name);
       continue;
     }
+    RequireShape(name, found->second, shape);
     const TensorType& type = found->second.type;
-    if (type.shape != shape) {
-      throw InputError("{} has shape {}, but config.json implies {}; use the weights' own config",
-                       name, json(type.shape).dump(), json(shape).dump());
-    }
     if (type.dtype != "BF16" && type.dtype != "F16" && type.dtype != "F32") {
-      throw InputError("{} has type {}; use a checkpoint in BF16, F16 or F32", name, type.dtype);
+      throw InputError(
+          "{} has type {}; use a checkpoint in BF16, F16, F32, or FP8 with 'weight_scale_inv'",
+          name, type.dtype);
     }
   }
   if (!missing.empty()) {
@@ -50,7 +51,7 @@ void CheckTensors(const Architecture& architecture, const TensorIndex& tensors) 
         "copy the whole model again",
         missing.size(), Join(std::span(missing).first(std::min<size_t>(missing.size(), 3))));
   }
-  for (int64_t block = 0; block < architecture.blocks; ++block) {
+  for (int64_t block = 0; block < std::ssize(architecture.mixing); ++block) {
     const std::string prefix = BlockPrefix(architecture, block);
     for (auto it = tensors.lower_bound(prefix);
          it != tensors.end() && it->first.starts_with(prefix); ++it) {
@@ -60,6 +61,21 @@ void CheckTensors(const Architecture& architecture, const TensorIndex& tensors) 
           "use the weights' own config",
           it->first);
     }
+  }
+}
+
+// Fills in what the config leaves open.
+void FitToTensors(const TensorIndex& tensors, ModelConfig& config) {
+  Architecture& a = config.architecture;
+  for (const std::string prefix : {"model.language_model.", "language_model.model."}) {
+    if (tensors.contains(prefix + "embed_tokens.weight")) a.prefix = prefix;
+  }
+  if (a.prefix.starts_with("language_model.")) a.head_layer = "language_model.lm_head";
+  // Like transformers, use a stored head even where the config says that it is tied.
+  if (tensors.contains(a.head_layer + ".weight")) a.tied = false;
+  if (config.may_have_mtp && tensors.contains(kMtpJoin)) {
+    a.mixing.push_back(Mixing::kFull);
+    a.has_experts.push_back(a.experts.count > 0);
   }
 }
 
@@ -76,19 +92,24 @@ TensorIndex ReadTensorIndex(const ModelFolder& folder) {
                      kSingleFile, kIndexFile);
   }
   std::map<std::string, TensorIndex> shards;
-  TensorIndex tensors;
   for (const auto& [name, shard] : ReadWeightMap(folder)) {
     if (!folder.Has(shard)) {
       throw InputError("shard {} is missing from {}; download or copy it again", shard,
                        folder.location);
     }
     if (!shards.contains(shard)) shards[shard] = folder.read_header(shard);
-    const auto found = shards[shard].find(name);
-    if (found == shards[shard].end()) {
+    if (!shards[shard].contains(name)) {
       throw InputError("shard {} lacks {}, which {} places there; download or copy both again",
                        shard, name, kIndexFile);
     }
-    tensors.insert(*found);
+  }
+  TensorIndex tensors;
+  for (auto& [shard, own] : shards) {
+    tensors.merge(own);
+    if (own.empty()) continue;
+    throw InputError("{} is in both {} and {}; download or copy the model again",
+                     own.begin()->first, shard,
+                     tensors.at(own.begin()->first).path.filename().string());
   }
   return tensors;
 }
@@ -99,12 +120,9 @@ Checkpoint OpenCheckpoint(const ModelFolder& folder) {
                      folder.location);
   }
   Checkpoint checkpoint{ParseConfig(folder.read_file("config.json")), ReadTensorIndex(folder)};
-  Architecture& architecture = checkpoint.config.architecture;
-  // Like transformers, use a stored head even where the config says that it is tied.
-  if (const std::string head = Architecture().head; checkpoint.tensors.contains(head)) {
-    architecture.head = head;
-  }
-  CheckTensors(architecture, checkpoint.tensors);
+  FitToTensors(checkpoint.tensors, checkpoint.config);
+  checkpoint.tensors = ViewSource(std::move(checkpoint.tensors), checkpoint.config.architecture);
+  CheckTensors(checkpoint.config.architecture, checkpoint.tensors);
   return checkpoint;
 }
 
@@ -115,12 +133,15 @@ bool IsSideFile(const std::string& name) {
                                     "vocab.*",
                                     "merges.txt",
                                     "*.tiktoken",
+                                    "tekken.json",
                                     "special_tokens_map.json",
                                     "chat_template.*",
                                     "added_tokens.json",
                                     "LICENSE*",
                                     "NOTICE*",
                                     "additional_chat_templates/*.jinja"};
+  // These would describe the source's FP8.
+  if (fnmatch("*quant*config.json", name.c_str(), 0) == 0) return false;
   return std::ranges::any_of(kPatterns, [&](const char* pattern) {
     return fnmatch(pattern, name.c_str(), FNM_PATHNAME | FNM_PERIOD) == 0;
   });

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "model/config.h"
+#include "model/config/config.h"
 #include "model/safetensors.h"
 
 namespace quarry {
@@ -26,6 +26,7 @@ TensorIndex ReadTensorIndex(const ModelFolder& folder);
 
 struct Checkpoint {
   ModelConfig config;
+  // As ViewSource shows them.
   TensorIndex tensors;
 };
 

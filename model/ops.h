@@ -2,7 +2,11 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <algorithm>
 #include <cstdint>
+#include <vector>
+
+#include "model/architecture.h"
 
 namespace quarry {
 
@@ -13,16 +17,41 @@ struct Heads {
   int64_t width;
   // Rows in each sample.
   int64_t tokens;
+  // A token sees this many, counting itself. Zero: all.
+  int64_t window = 0;
+
+  int64_t FirstSeen(int64_t position) const {
+    return window == 0 ? 0 : std::max<int64_t>(0, position + 1 - window);
+  }
 };
 
 struct Rotation {
-  // [tokens, head width / 2].
+  // [tokens, pairs]. A head's channels beyond twice the pairs do not turn.
   at::Tensor cos;
   at::Tensor sin;
   // [query and key heads, head width], if the heads are normalized before they are turned.
   at::Tensor norm;
   float epsilon = 0;
 };
+
+// A row of a delta rule's input holds the query heads, the key heads and the value heads, then for
+// each value head a logit of its strength, and then for each a number x. The head's state decays
+// by exp(-rate * softplus(x + bias)) before the token writes to it.
+struct Delta {
+  DeltaShape shape;
+  // Rows in each sample.
+  int64_t tokens;
+  // [value heads].
+  at::Tensor rates;
+  at::Tensor biases;
+  // If defined, [samples, value heads, key width, value width]: the states to begin with instead of
+  // zeros, which are brought up to date.
+  at::Tensor states;
+};
+
+inline constexpr int64_t kDeltaChunk = 64;
+// Added to the squared length of a query or key.
+inline constexpr float kDeltaEpsilon = 1e-6F;
 
 // The operations that blocks are made of. Activations are contiguous fp32 matrices with one row for
 // each token, and autograd can differentiate each operation by its first argument.
@@ -32,14 +61,23 @@ class Ops {
 
   // x * weightᵀ, in the weight's precision.
   virtual at::Tensor Linear(const at::Tensor& x, const at::Tensor& weight) const = 0;
+  // Each weight on its own number of rows, in turn. Has no gradient.
+  virtual at::Tensor GroupedLinear(const at::Tensor& x, const std::vector<at::Tensor>& weights,
+                                   at::IntArrayRef rows) const = 0;
   virtual at::Tensor Norm(const at::Tensor& x, const at::Tensor& weight, float epsilon) const = 0;
   // RoPE on the queries and keys; the values pass through.
   virtual at::Tensor Rotate(const at::Tensor& qkv, const Heads& heads,
                             const Rotation& rotation) const = 0;
   // Causal attention within each sample.
   virtual at::Tensor Attend(const at::Tensor& qkv, const Heads& heads) const = 0;
-  // silu(first half) * second half.
-  virtual at::Tensor SwiGlu(const at::Tensor& x) const = 0;
+  // activation(first half) * second half.
+  virtual at::Tensor Glu(const at::Tensor& x, Activation activation) const = 0;
+  // silu of a causal convolution of each column within each sample. `taps` is [tokens seen,
+  // columns], and `x` may be some columns of a wider matrix.
+  virtual at::Tensor Convolve(const at::Tensor& x, const at::Tensor& taps,
+                              int64_t tokens) const = 0;
+  // The gated delta rule within each sample. Gives the value heads' outputs.
+  virtual at::Tensor DeltaRule(const at::Tensor& x, const Delta& delta) const = 0;
 };
 
 // In plain ATen: runs on any device, and is the oracle for the others.

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "model/minifloat.h"
 
 namespace quarry {
 namespace {
@@ -43,7 +44,16 @@ TensorIndex ParseHeader(const fs::path& path, const std::string& text) {
   return index;
 }
 
+template <typename Bits, typename Decode>
+std::vector<float> Decoded(const StoredTensor& tensor, const Decode& decode) {
+  std::vector<float> values(tensor.type.elements());
+  std::ranges::transform(ReadValues<Bits>(tensor), values.begin(), decode);
+  return values;
+}
+
 }  // namespace
+
+int64_t TensorType::elements() const { return static_cast<int64_t>(bytes() / ElementBytes(dtype)); }
 
 uint64_t TensorType::bytes() const {
   uint64_t bytes = ElementBytes(dtype);
@@ -55,9 +65,33 @@ uint64_t TensorType::bytes() const {
   return bytes;
 }
 
-void ReadBytes(const StoredTensor& tensor, std::span<std::byte> bytes, uint64_t offset) {
+void RequireShape(const std::string& name, const StoredTensor& tensor,
+                  const std::vector<int64_t>& shape) {
+  if (tensor.type.shape == shape) return;
+  throw InputError("{} has shape {}, but config.json implies {}; use the weights' own config", name,
+                   json(tensor.type.shape).dump(), json(shape).dump());
+}
+
+void ReadBytes(const StoredTensor& tensor, std::span<std::byte> bytes, uint64_t offset,
+               const File* file) {
   if (offset + bytes.size() > tensor.type.bytes()) throw std::out_of_range("read past a tensor");
-  File::Open(tensor.path).Read(tensor.offset + offset, bytes);
+  if (tensor.decoder) {
+    tensor.decoder->read(tensor.offset + offset, bytes);
+  } else if (file != nullptr) {
+    file->Read(tensor.offset + offset, bytes);
+  } else {
+    File::Open(tensor.path).Read(tensor.offset + offset, bytes);
+  }
+}
+
+std::vector<float> ReadFloats(const StoredTensor& tensor) {
+  const std::string& type = tensor.type.dtype;
+  if (type == "F32") return ReadValues<float>(tensor);
+  if (type == "F16") return Decoded<uint16_t>(tensor, DecodeHalf);
+  if (type == "BF16") return Decoded<uint16_t>(tensor, DecodeBfloat);
+  if (type == "U8" || type == "F8_E8M0") return Decoded<uint8_t>(tensor, DecodeE8M0);
+  if (type != "F8_E4M3") throw InputError("{} has scales of type {}", tensor.path.string(), type);
+  return Decoded<uint8_t>(tensor, [](uint8_t code) { return kE4M3.Decode(code); });
 }
 
 TensorIndex ReadSafetensorsIndex(const fs::path& path) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -17,22 +18,39 @@ struct TensorType {
   std::string dtype;
   std::vector<int64_t> shape;
 
+  int64_t elements() const;
   uint64_t bytes() const;
   bool operator==(const TensorType&) const = default;
+};
+
+// Works out a tensor's bytes from others.
+struct TensorDecoder {
+  std::function<void(uint64_t offset, std::span<std::byte> bytes)> read;
+  // A file that it reads besides the tensor's own.
+  fs::path also_reads;
 };
 
 // Where a tensor's bytes lie.
 struct StoredTensor {
   TensorType type;
   fs::path path;
-  // From the start of the file.
+  // From the start of the file, or of what the decoder gives.
   uint64_t offset = 0;
+  std::shared_ptr<const TensorDecoder> decoder;
 };
 
 using TensorIndex = std::map<std::string, StoredTensor>;
 
-// Fills `bytes` from `offset` bytes into the tensor.
-void ReadBytes(const StoredTensor& tensor, std::span<std::byte> bytes, uint64_t offset = 0);
+// An InputError unless the tensor has the shape that a model's config implies.
+void RequireShape(const std::string& name, const StoredTensor& tensor,
+                  const std::vector<int64_t>& shape);
+
+// Fills `bytes` from `offset` bytes into the tensor. `file`, if given, is its path, opened.
+void ReadBytes(const StoredTensor& tensor, std::span<std::byte> bytes, uint64_t offset = 0,
+               const File* file = nullptr);
+
+// From any float type that scales are stored in. Plain bytes count as E8M0.
+std::vector<float> ReadFloats(const StoredTensor& tensor);
 
 template <typename T>
 std::vector<T> ReadValues(const StoredTensor& tensor) {

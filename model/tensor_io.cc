@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <optional>
 
 namespace quarry {
 namespace {
@@ -66,17 +67,6 @@ at::Tensor LoadRows(const StoredTensor& stored, int64_t first, int64_t count) {
   return tensor;
 }
 
-at::Tensor GatherRows(const StoredTensor& stored, std::span<const int64_t> rows) {
-  at::Tensor tensor = EmptyRows(stored, std::ssize(rows));
-  const File file = File::Open(stored.path);
-  const uint64_t size = RowBytes(stored);
-  for (size_t i = 0; i < rows.size(); ++i) {
-    TORCH_CHECK(rows[i] >= 0 && rows[i] < stored.type.shape[0], "no row ", rows[i]);
-    file.Read(stored.offset + rows[i] * size, Bytes(tensor).subspan(i * size, size));
-  }
-  return tensor;
-}
-
 TensorParts::TensorParts(std::vector<StoredTensor> parts)
     : parts_(std::move(parts)), shape_(parts_.at(0).type.shape) {
   for (const StoredTensor& part : std::span(parts_).subspan(1)) shape_[0] += part.type.shape[0];
@@ -91,13 +81,26 @@ at::Tensor TensorParts::Load(int64_t first, int64_t count) const {
 at::Tensor TensorParts::Gather(std::span<const int64_t> rows) const {
   at::Tensor tensor = EmptyRows(parts_[0], std::ssize(rows));
   const uint64_t size = RowBytes(parts_[0]);
+  std::optional<File> file;
   for (size_t i = 0; i < rows.size(); ++i) {
+    TORCH_CHECK(rows[i] >= 0 && rows[i] < shape_[0], "no row ", rows[i]);
     int64_t row = rows[i];
     size_t part = 0;
-    while (row >= parts_.at(part).type.shape[0]) row -= parts_[part++].type.shape[0];
-    ReadBytes(parts_[part], Bytes(tensor).subspan(i * size, size), row * size);
+    while (row >= parts_[part].type.shape[0]) row -= parts_[part++].type.shape[0];
+    if (!file || file->path() != parts_[part].path) file = File::Open(parts_[part].path);
+    ReadBytes(parts_[part], Bytes(tensor).subspan(i * size, size), row * size, &*file);
   }
   return tensor;
+}
+
+TensorParts TensorParts::Flatten() const {
+  std::vector<StoredTensor> parts = parts_;
+  for (StoredTensor& part : parts) {
+    std::vector<int64_t>& shape = part.type.shape;
+    shape[1] *= shape[0];
+    shape.erase(shape.begin());
+  }
+  return TensorParts(std::move(parts));
 }
 
 void SaveTensors(const fs::path& path, const std::map<std::string, at::Tensor>& tensors) {

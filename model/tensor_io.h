@@ -14,7 +14,6 @@ namespace quarry {
 at::Tensor LoadTensor(const StoredTensor& stored);
 // Parts along the first dimension. A range may reach past the end, and is then cut short.
 at::Tensor LoadRows(const StoredTensor& stored, int64_t first, int64_t count);
-at::Tensor GatherRows(const StoredTensor& stored, std::span<const int64_t> rows);
 
 // A tensor that is cut along its first dimension into one or more stored ones.
 class TensorParts {
@@ -25,9 +24,12 @@ class TensorParts {
   const std::vector<StoredTensor>& parts() const { return parts_; }
   const std::vector<int64_t>& shape() const { return shape_; }
 
-  // As LoadRows and GatherRows.
+  // As LoadRows, and the same for any rows.
   at::Tensor Load(int64_t first, int64_t count) const;
   at::Tensor Gather(std::span<const int64_t> rows) const;
+
+  // With the first two dimensions as one.
+  TensorParts Flatten() const;
 
  private:
   std::vector<StoredTensor> parts_;

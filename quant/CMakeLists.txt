@@ -1,12 +1,12 @@
 quarry_library(quarry_quant_description
-  SOURCES method_description.cc quantized_layer.cc
+  SOURCES bit_stream.cc method_description.cc quantized_layer.cc
   LINKS quarry_model_description)
 
 quarry_library(quarry_quant_kernels SOURCES cpu/kernels.cc LINKS quarry_row_kernels)
 target_compile_options(quarry_quant_kernels PRIVATE -O3)
 
 quarry_library(quarry_quant
-  SOURCES cpu/byte_product.cc cpu/tuned_linear.cc descent.cc method.cc quantized_matrix.cc
-          refinement.cc rounding.cc solve/factor.cc solve/heads.cc solve/round_matrix.cc
-          solve/sweep.cc stored_states.cc
+  SOURCES by_rows.cc cpu/byte_product.cc cpu/tuned_linear.cc descent.cc experts.cc method.cc
+          quantized_matrix.cc refinement.cc rounding.cc solve/factor.cc solve/heads.cc
+          solve/hessian.cc solve/round_matrix.cc solve/sweep.cc stored_states.cc
   LINKS quarry_model quarry_quant_description quarry_quant_kernels)

@@ -23,7 +23,8 @@ namespace {
 std::vector<int64_t> Batch(const TuningProblem& problem, int64_t samples, int64_t step) {
   const int64_t batches = samples / problem.batch_size;
   std::seed_seq seed{problem.seed & 0xFFFFFFFF, problem.seed >> 32,
-                     static_cast<uint64_t>(problem.block), static_cast<uint64_t>(step / batches)};
+                     static_cast<uint64_t>(problem.unit.block),
+                     static_cast<uint64_t>(step / batches)};
   std::vector<int64_t> order = AllSamples(samples);
   std::ranges::shuffle(order, std::mt19937_64(seed));
   const auto first = order.begin() + step % batches * problem.batch_size;
@@ -37,9 +38,13 @@ class Descent {
       : problem_(problem),
         start_(start),
         monitor_(monitor),
-        block_(problem.architecture, problem.block, problem.load, CpuOps(), problem.product_type),
+        block_(problem.architecture, problem.unit, problem.load, CpuOps(), problem.product_type),
         inputs_(block_, problem.hidden) {
     for (const auto& [set, grid] : problem.grids) {
+      if (!start.empty() && grid.is_float()) {
+        block_.SetWeight(set, start.at(set).Dequantize());
+        continue;
+      }
       const LayerSet& layers = block_.sets()[set];
       // Rounding to bytes is lost in the error of a coarse grid, but would drown a fine one's.
       const at::ScalarType type = grid.bits <= 4 ? at::kChar : problem.product_type;
@@ -76,10 +81,11 @@ class Descent {
     const bool helped = last_loss <= first_loss_;
     monitor_.Log(std::format("loss {:.3e} -> {:.3e}{}", first_loss_, last_loss,
                              helped ? "" : ", so the steps are undone"));
-    QuantizedSets result;
-    for (auto& [set, tuned] : sets_) {
-      if (!helped) tuned.matrix = Begin(set);
-      result[set] = tuned.matrix->Encode();
+    QuantizedSets result = start_;
+    while (!sets_.empty()) {
+      const int set = sets_.begin()->first;
+      const std::unique_ptr<Tunable> tuned = std::move(sets_.extract(set).mapped().matrix);
+      result[set] = helped ? tuned->Encode() : Begin(set)->Encode();
     }
     return result;
   }
@@ -91,9 +97,14 @@ class Descent {
   };
 
   std::unique_ptr<Tunable> Begin(int set) const {
-    const Grid& grid = problem_.grids.at(set);
-    if (!start_.empty()) return std::make_unique<Refinement>(start_.at(set), grid);
-    return std::make_unique<Rounding>(LoadMatrix(block_.sets()[set], problem_.load), grid);
+    if (!start_.empty()) return std::make_unique<Refinement>(start_.at(set));
+    const LayerSet& layers = block_.sets()[set];
+    const auto is_narrow = [&](const Layer& layer) {
+      return problem_.load_rows(layer.name + ".weight", 0, 1).scalar_type() == at::kBFloat16;
+    };
+    const auto type = std::ranges::all_of(layers.layers, is_narrow) ? at::kBFloat16 : at::kFloat;
+    return std::make_unique<Rounding>(LoadMatrix(layers, problem_.load, type),
+                                      problem_.grids.at(set));
   }
 
   // The mean squared error on a step's batch. Outside a NoGradGuard, also gathers its gradient.
@@ -167,6 +178,8 @@ QuantizedSets SignRound(const TuningProblem& problem, Monitor& monitor) {
 }
 
 QuantizedSets Refine(const TuningProblem& problem, const QuantizedSets& start, Monitor& monitor) {
+  const auto is_float = [](const auto& set) { return set.second.is_float(); };
+  if (std::ranges::all_of(problem.grids, is_float)) return start;
   return Descent(problem, start, monitor).Run();
 }
 

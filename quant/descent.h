@@ -1,6 +1,6 @@
 #pragma once
 
-#include "quant/method.h"
+#include "quant/problem.h"
 
 namespace quarry {
 
@@ -9,7 +9,7 @@ namespace quarry {
 // AutoRound: signed steps on rounding offsets and clipping, from plain rounding.
 QuantizedSets SignRound(const TuningProblem& problem, Monitor& monitor);
 
-// Goes on from another method's result.
+// Goes on from another method's result. Sets on float grids stay as they are.
 QuantizedSets Refine(const TuningProblem& problem, const QuantizedSets& start, Monitor& monitor);
 
 // The states that these save have a tensor of this name, and LoadSets finds `start` in them.

@@ -2,16 +2,36 @@
 
 #include <cstdint>
 
+#include "model/minifloat.h"
+
 namespace quarry {
 
-// The values that a layer's weights may take: scale * (code - zero), with one fp16 scale and one
-// zero for each `group_size` consecutive inputs of a row. The group size is a multiple of 32 and
-// divides the layer's inputs.
+// What a code stands for, and what a scale may be. Jobs store these by value.
+enum class Number {
+  // code - zero, with an fp16 scale.
+  kInteger,
+  // E4M3, with an fp16 scale.
+  kFp8,
+  // E2M1, with a power of two.
+  kMxfp4,
+  // E2M1, with an E4M3 scale over the grid's divisor.
+  kNvfp4
+};
+
+// The values that a layer's weights may take: scale * level, with one scale and one zero for each
+// `group_size` consecutive inputs of a row. The group size divides the layer's inputs.
 struct Grid {
   int bits = 4;
   int64_t group_size = 128;
-  // The zero is 2^(bits - 1), and scales may be negative.
+  // For integers, the zero is 2^(bits - 1), and scales may be negative. Floats have no zero point.
   bool symmetric = true;
+  Number number = Number::kInteger;
+  // A power of two, shared by a LayerSet, which brings its scales into E4M3's range.
+  float divisor = 1;
+
+  bool is_float() const { return number != Number::kInteger; }
+  // Of a float grid.
+  const Minifloat& levels() const { return number == Number::kFp8 ? kE4M3 : kE2M1; }
 
   bool operator==(const Grid&) const = default;
 };

@@ -22,8 +22,7 @@ struct GroupRange {
   float high_share;
 };
 
-// A weight is scale * level, with a whole level from `lowest` to `highest`. Its code is the level
-// less `lowest`, so the zero point is -lowest.
+// A weight is scale * level, with a level from `lowest` to `highest`.
 struct GroupGrid {
   float scale;
   float lowest;
@@ -31,9 +30,32 @@ struct GroupGrid {
   bool floored;
 };
 
+inline uint8_t ZeroPoint(const GroupGrid& fitted, const Grid& grid) {
+  return grid.is_float() ? 0 : static_cast<uint8_t>(-fitted.lowest);
+}
+
+inline uint8_t ToCode(float level, uint8_t zero, const Grid& grid) {
+  return grid.is_float() ? grid.levels().Encode(level) : static_cast<int>(level) + zero;
+}
+
+inline GroupGrid FitFloats(float extreme, const Grid& grid) {
+  const float top = grid.levels().largest;
+  float scale = RoundToHalf(extreme / top);
+  float floor = RoundToHalf(kScaleFloor);
+  if (grid.number == Number::kMxfp4) {
+    floor = 0x1p-40F;
+    scale = std::ldexp(1.0F, std::ilogb(std::max(extreme, floor)) - std::ilogb(top));
+  } else if (grid.number == Number::kNvfp4) {
+    floor = kE4M3.least() / grid.divisor;
+    scale = kE4M3.Round(extreme / top * grid.divisor) / grid.divisor;
+  }
+  return {std::max(scale, floor), -top, top, scale < floor};
+}
+
 inline GroupGrid FitGroup(const GroupRange& range, const Grid& grid) {
   const float below = -range.low * range.low_share;
   const float above = range.high * range.high_share;
+  if (grid.is_float()) return FitFloats(std::max(below, above), grid);
   const auto top = static_cast<float>((1 << grid.bits) - 1);
   const float half = (top + 1) / 2;
   // A symmetric grid has one more level below zero than above. The larger extreme takes it, with a
@@ -62,6 +84,8 @@ inline ShareGradient DifferentiateShares(const GroupRange& range, const Grid& gr
   const float below = -range.low * range.low_share;
   const float above = range.high * range.high_share;
   const auto top = static_cast<float>((1 << grid.bits) - 1);
+  // The next scale of a float grid is far enough away to spoil every offset.
+  if (grid.is_float()) return {0, 0};
   if (grid.symmetric) {
     const float slope = fitted.floored ? 0 : 2 * by_scale / (top + 1);
     if (above < below) return {-slope * range.low, 0};

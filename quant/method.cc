@@ -1,72 +1,48 @@
 #include "quant/method.h"
 
+#include "quant/by_rows.h"
 #include "quant/descent.h"
+#include "quant/experts.h"
 #include "quant/method_description.h"
-#include "quant/rounding.h"
+#include "quant/phase.h"
 #include "quant/solve/sweep.h"
 
 namespace quarry {
 namespace {
 
-QuantizedSets RoundToNearest(const TuningProblem& problem) {
-  const std::vector<LayerSet> sets = LayerSets(problem.architecture, problem.block);
-  QuantizedSets result;
-  for (const auto& [set, grid] : problem.grids) {
-    result[set] = Rounding(LoadMatrix(sets[set], problem.load), grid).Encode();
-  }
-  return result;
-}
-
-// One of the phases of some work: it spans part of the progress, and may not own the saved state.
-class Phase final : public Monitor {
- public:
-  Phase(Monitor& whole, double from, double to, bool resumes)
-      : whole_(whole), from_(from), to_(to), resumes_(resumes) {}
-
-  void ReportProgress(double fraction, std::optional<double> loss) override {
-    whole_.ReportProgress(std::lerp(from_, to_, fraction), loss);
-  }
-  void Log(std::string_view line) override { whole_.Log(line); }
-  fs::path scratch() const override { return whole_.scratch(); }
-  std::optional<fs::path> saved_state() const override {
-    return resumes_ ? whole_.saved_state() : std::nullopt;
-  }
-  void SaveStateIfDue(const std::function<void(const fs::path&)>& write) override {
-    whole_.SaveStateIfDue(write);
-  }
-
- private:
-  Monitor& whole_;
-  double from_;
-  double to_;
-  bool resumes_;
-};
-
 QuantizedSets RefitAndRefine(const TuningProblem& problem, Monitor& monitor) {
   const auto cost = [&](int64_t iterations) {
-    return EstimateTuning(FindMethod("refit"), problem.architecture, problem.hidden.shape()[0],
-                          problem.hidden.shape()[1], iterations, problem.batch_size)
+    const Workload work{problem.hidden.shape()[0], problem.hidden.shape()[1], iterations,
+                        problem.batch_size};
+    return EstimateTuning(FindMethod("refit"), problem.architecture, problem.unit, problem.grids,
+                          work)
         .cost;
   };
   const double share = cost(0) / cost(problem.iterations);
   const std::optional<fs::path> saved = monitor.saved_state();
   const TensorIndex state = saved ? ReadSafetensorsIndex(*saved) : TensorIndex();
   const bool refining = state.contains(kStepTensor);
-  Phase first(monitor, 0, share, /*resumes=*/true);
-  Phase second(monitor, share, 1, refining);
-  return Refine(problem, refining ? LoadSets(state) : Refit(problem, first), second);
+  Phase first(monitor, 0, share, {.resumes = true, .saves = true, .speaks = true});
+  Phase second(monitor, share, 1, {.resumes = refining, .saves = true, .speaks = true});
+  return Refine(problem, refining ? LoadSets(state, problem.grids) : Refit(problem, first), second);
 }
 
 }  // namespace
 
-QuantizedSets Quantize(std::string_view method, const TuningProblem& problem, Monitor& monitor) {
+QuantizedSets TuneBlock(std::string_view method, const TuningProblem& problem, Monitor& monitor) {
   if (method == "autoround") return SignRound(problem, monitor);
   if (method == "gptq") return Gptq(problem, monitor);
-  if (method == "refit") {
-    return problem.iterations > 0 ? RefitAndRefine(problem, monitor) : Refit(problem, monitor);
-  }
-  TORCH_CHECK(method == "rtn", "this build has no method ", method);
-  return RoundToNearest(problem);
+  TORCH_CHECK(method == "refit", "this build has no method ", method);
+  return problem.iterations > 0 ? RefitAndRefine(problem, monitor) : Refit(problem, monitor);
+}
+
+QuantizedLayers Quantize(std::string_view method, TuningProblem problem, Monitor& monitor) {
+  ChooseDivisors(problem);
+  if (method == "rtn") return RoundToNearest(problem, monitor);
+  if (problem.unit.span == Unit::kHead) return SolveHead(problem, monitor);
+  if (problem.unit.span == Unit::kExperts) return TuneExperts(method, problem, monitor);
+  return ToLayers(TuneBlock(method, problem, monitor),
+                  LayerSets(problem.architecture, problem.unit));
 }
 
 }  // namespace quarry

@@ -4,6 +4,8 @@
 #include <array>
 
 #include "base/text.h"
+#include "model/sizes.h"
+#include "quant/quantized_layer.h"
 
 namespace quarry {
 namespace {
@@ -26,20 +28,75 @@ constexpr std::array kMethods = {
                       .version = 2,
                       .reads_hidden = true,
                       .reads_target = true,
-                      .defaults = SignRoundSettings,
-                      .bytes_per_weight = 21},
-    MethodDescription{
-        .name = "gptq", .version = 2, .reads_hidden = true, .passes = 1.9, .bytes_per_weight = 24},
+                      .defaults = SignRoundSettings},
+    MethodDescription{.name = "gptq", .version = 2, .reads_hidden = true, .passes = 1.9},
     MethodDescription{.name = "refit",
                       .version = 2,
                       .reads_hidden = true,
                       .reads_clean = true,
                       .reads_target = true,
                       .defaults = RefitSettings,
-                      .passes = 3,
-                      .bytes_per_weight = 30},
-    MethodDescription{.name = "rtn", .bytes_per_weight = 10},
+                      .passes = 3},
+    MethodDescription{.name = "rtn"},
 };
+
+constexpr double kCostPerWeight = 500;
+
+// Of a unit that is a Block.
+TuningEstimate EstimateBlock(const MethodDescription& method, const Architecture& a,
+                             const Unit& unit, const std::map<int, Grid>& grids,
+                             const Workload& work) {
+  constexpr double kPassesPerStep = 1.7;
+  const std::vector<LayerSet> sets = LayerSets(a, unit);
+  int64_t tuned = 0;
+  int64_t solving = 0;
+  int64_t widest = 0;
+  for (const auto& [set, grid] : grids) {
+    const int64_t inputs = sets[set].inputs;
+    tuned += sets[set].weights();
+    // A Hessian and two copies, or one copy with the weights before and after their fit.
+    solving =
+        std::max({solving, 12 * inputs * inputs, 4 * inputs * inputs + 9 * sets[set].weights()});
+    widest = std::max(widest, inputs);
+  }
+  const double passes = method.passes * static_cast<double>(work.samples) +
+                        kPassesPerStep * static_cast<double>(work.iterations * work.batch_size);
+  TuningEstimate estimate{kCostPerWeight * static_cast<double>(tuned * (1 + work.iterations)) +
+                          passes * ForwardCost(a, unit, work.tokens)};
+  const int64_t all = UnitWeights(a, unit);
+  if (method.passes > 0) estimate.memory_bytes = 6 * all + solving;
+  if (work.iterations > 0) {
+    const int64_t state = (method.passes > 0 ? 20 : 16) * tuned + 4 * (all - tuned);
+    estimate.memory_bytes = std::max<uint64_t>(estimate.memory_bytes, state);
+  }
+  estimate.memory_bytes += 2 * SliceBytes(a, unit, work.tokens);
+  if (unit.span != Unit::kExpert && a.mixing[unit.block] != Mixing::kDelta) {
+    const int64_t attention = SliceSamples(work.tokens) * a.heads * work.tokens * work.tokens / 2;
+    estimate.memory_bytes += sizeof(float) * std::min(attention, KeptAttentionWeights());
+  }
+  // At most: states in bf16 before the MLP, in both models, and before its last layer.
+  estimate.scratch_bytes = 2 * work.samples * work.tokens * (5 * a.width + widest);
+  return estimate;
+}
+
+TuningEstimate EstimateExperts(const MethodDescription& method, const Architecture& a,
+                               int64_t block, const std::map<int, Grid>& grids, Workload work) {
+  const int64_t expert = grids.begin()->first / 2;
+  std::map<int, Grid> own;
+  for (const auto& [set, grid] : grids) own[set % 2] = grid;
+  if (expert < a.experts.count) work.tokens = 1 + work.tokens * a.experts.active / a.experts.count;
+  TuningEstimate estimate = EstimateBlock(method, a, {block, Unit::kExpert, expert}, own, work);
+  estimate.cost *= static_cast<double>(grids.size()) / static_cast<double>(own.size());
+  return estimate;
+}
+
+TuningEstimate EstimateHead(const Architecture& a, const Workload& work) {
+  constexpr int64_t kSearchPerWeight = 10'000;
+  const int64_t products =
+      work.samples * work.tokens * a.width + a.vocabulary * (a.width + kSearchPerWeight);
+  return {static_cast<double>(products) * static_cast<double>(a.width),
+          static_cast<uint64_t>(12 * a.width * a.width)};
+}
 
 }  // namespace
 
@@ -51,26 +108,25 @@ const MethodDescription& FindMethod(std::string_view name) {
                             &MethodDescription::name);
 }
 
-TuningEstimate EstimateTuning(const MethodDescription& method, const Architecture& architecture,
-                              int64_t samples, int64_t tokens, int64_t iterations,
-                              int64_t batch_size) {
-  constexpr double kPassesPerStep = 1.7;
-  constexpr double kCostPerWeight = 500;
-  const auto weights = static_cast<double>(BlockWeights(architecture));
-  TuningEstimate estimate{kCostPerWeight * weights * static_cast<double>(1 + iterations),
-                          static_cast<uint64_t>(method.bytes_per_weight * weights)};
-  if (method.reads_hidden) {
-    const double passes = method.passes * static_cast<double>(samples) +
-                          kPassesPerStep * static_cast<double>(iterations * batch_size);
-    estimate.cost += passes * ForwardCost(architecture, tokens);
-    estimate.memory_bytes += 2 * SliceBytes(architecture, tokens);
-    // Attention keeps its weights for the backward pass, up to a limit.
-    const int64_t attention = SliceSamples(tokens) * architecture.heads * tokens * tokens / 2;
-    estimate.memory_bytes += sizeof(float) * std::min(attention, kKeptAttentionWeights);
-    // At most: states in bf16 before the MLP, in both models, and before its last layer.
-    estimate.scratch_bytes =
-        2 * samples * tokens * (5 * architecture.width + architecture.mlp_width);
+TuningEstimate EstimateTuning(const MethodDescription& method, const Architecture& a,
+                              const Unit& unit, const std::map<int, Grid>& grids,
+                              const Workload& work) {
+  const std::vector<LayerSet> sets = LayerSets(a, unit);
+  uint64_t result = 0;
+  for (const auto& [set, grid] : grids) {
+    result += QuantizedBytes(grid, sets[set].outputs(), sets[set].inputs);
   }
+  TuningEstimate estimate{2 * kCostPerWeight * static_cast<double>(result)};
+  if (method.reads_hidden) {
+    estimate = unit.span == Unit::kHead      ? EstimateHead(a, work)
+               : unit.span == Unit::kExperts ? EstimateExperts(method, a, unit.block, grids, work)
+                                             : EstimateBlock(method, a, unit, grids, work);
+  }
+  // A Block's result is made after its peak.
+  if (!method.reads_hidden || unit.span == Unit::kHead || unit.span == Unit::kExperts) {
+    estimate.memory_bytes += result;
+  }
+  estimate.result_bytes = result;
   return estimate;
 }
 

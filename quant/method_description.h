@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string_view>
 
-#include "model/architecture.h"
+#include "model/layers.h"
+#include "quant/grid.h"
 
 namespace quarry {
 
@@ -30,9 +32,8 @@ struct MethodDescription {
   bool reads_target = false;
   // Null if it takes no steps.
   MethodSettings (*defaults)(int bits, uint32_t effort) = nullptr;
-  // For estimates: forward passes over the calibration data, besides its steps, and memory.
+  // For estimates: forward passes over the calibration data, besides its steps.
   double passes = 0;
-  double bytes_per_weight = 0;
 };
 
 // Resolves `auto`. An unknown name is an InputError.
@@ -42,10 +43,19 @@ struct TuningEstimate {
   double cost = 0;
   uint64_t memory_bytes = 0;
   uint64_t scratch_bytes = 0;
+  uint64_t result_bytes = 0;
 };
 
+struct Workload {
+  int64_t samples = 0;
+  int64_t tokens = 0;
+  int64_t iterations = 0;
+  int64_t batch_size = 0;
+};
+
+// `grids` are by index of LayerSet.
 TuningEstimate EstimateTuning(const MethodDescription& method, const Architecture& architecture,
-                              int64_t samples, int64_t tokens, int64_t iterations,
-                              int64_t batch_size);
+                              const Unit& unit, const std::map<int, Grid>& grids,
+                              const Workload& work);
 
 }  // namespace quarry

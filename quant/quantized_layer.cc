@@ -1,32 +1,64 @@
 #include "quant/quantized_layer.h"
 
-#include "model/safetensors.h"
+#include <array>
+#include <list>
 
 namespace quarry {
 
+QuantizedLayer EmptyLayer(const Grid& grid, int64_t outputs, int64_t inputs) {
+  QuantizedLayer layer{grid, outputs, inputs};
+  layer.codes.resize(outputs * layer.words());
+  layer.scales.resize(outputs * layer.groups());
+  layer.zeros.resize(layer.scales.size());
+  return layer;
+}
+
+uint64_t QuantizedBytes(const Grid& grid, int64_t outputs, int64_t inputs) {
+  return outputs * (inputs * grid.bits / 8 + 5 * inputs / grid.group_size);
+}
+
 void WriteQuantizedLayers(const fs::path& path, const QuantizedLayers& layers) {
   std::map<std::string, TensorBytes> tensors;
+  std::list<std::array<float, 4>> grids;
   for (const auto& [name, layer] : layers) {
+    const Grid& grid = layer.grid;
+    grids.push_back({static_cast<float>(grid.bits), grid.symmetric ? 1.0F : 0.0F,
+                     static_cast<float>(grid.number), grid.divisor});
     const std::vector<int64_t> groups = {layer.outputs, layer.groups()};
-    tensors[name + ".codes"] = {{"U8", {layer.outputs, layer.inputs}},
+    tensors[name + ".codes"] = {{"I32", {layer.outputs, layer.words()}},
                                 std::as_bytes(std::span(layer.codes))};
-    tensors[name + ".scales"] = {{"F16", groups}, std::as_bytes(std::span(layer.scales))};
+    tensors[name + ".scales"] = {{"F32", groups}, std::as_bytes(std::span(layer.scales))};
     tensors[name + ".zeros"] = {{"U8", groups}, std::as_bytes(std::span(layer.zeros))};
+    tensors[name + ".grid"] = {{"F32", {4}}, std::as_bytes(std::span(grids.back()))};
   }
   WriteSafetensors(path, tensors);
 }
 
-QuantizedLayers ReadQuantizedLayers(const fs::path& path) {
-  const TensorIndex index = ReadSafetensorsIndex(path);
-  QuantizedLayers layers;
-  for (const auto& [tensor, codes] : index) {
-    if (!tensor.ends_with(".codes")) continue;
-    const std::string name = tensor.substr(0, tensor.rfind('.'));
-    layers[name] = {codes.type.shape.at(0), codes.type.shape.at(1), ReadValues<uint8_t>(codes),
-                    ReadValues<uint16_t>(index.at(name + ".scales")),
-                    ReadValues<uint8_t>(index.at(name + ".zeros"))};
+std::vector<std::string> QuantizedNames(const TensorIndex& index) {
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : index) {
+    if (name.ends_with(".codes")) names.push_back(name.substr(0, name.rfind('.')));
   }
-  return layers;
+  return names;
+}
+
+bool HasQuantizedLayer(const TensorIndex& index, const std::string& name) {
+  return index.contains(name + ".codes");
+}
+
+QuantizedLayer ReadQuantizedLayer(const TensorIndex& index, const std::string& name) {
+  const StoredTensor& codes = index.at(name + ".codes");
+  const StoredTensor& scales = index.at(name + ".scales");
+  const std::vector<float> grid = ReadValues<float>(index.at(name + ".grid"));
+  const auto bits = static_cast<int>(grid.at(0));
+  const int64_t inputs = codes.type.shape.at(1) * 32 / bits;
+  return {{bits, inputs / scales.type.shape.at(1), grid.at(1) != 0,
+           static_cast<Number>(static_cast<int>(grid.at(2))), grid.at(3)},
+          codes.type.shape.at(0),
+          inputs,
+          ReadValues<uint32_t>(codes),
+          ReadValues<float>(scales),
+          ReadValues<uint8_t>(index.at(name + ".zeros"))};
 }
 
 }  // namespace quarry

@@ -2,35 +2,22 @@
 
 #include <ATen/ops/empty.h>
 
-#include <cstring>
 #include <format>
 
+#include "model/cpu/matmul.h"
+#include "model/cpu/parallel.h"
 #include "model/tensor_io.h"
+#include "quant/bit_stream.h"
+#include "quant/cpu/kernels.h"
 
 namespace quarry {
-namespace {
-
-template <typename T>
-at::Tensor ToTensor(const std::vector<T>& values, int64_t rows, at::ScalarType type) {
-  at::Tensor tensor = at::empty({rows, std::ssize(values) / rows}, type);
-  std::memcpy(tensor.data_ptr(), values.data(), tensor.nbytes());
-  return tensor;
-}
-
-template <typename T>
-std::vector<T> ToVector(const at::Tensor& tensor) {
-  const at::Tensor dense = tensor.contiguous();
-  const T* values = static_cast<const T*>(dense.data_ptr());
-  return {values, values + dense.numel()};
-}
-
-}  // namespace
 
 at::Tensor QuantizedMatrix::Dequantize() const {
-  at::Tensor weights = codes.to(at::kFloat);
-  weights.view({scales.size(0), scales.size(1), -1})
-      .sub_(zeros.to(at::kFloat).unsqueeze(2))
-      .mul_(scales.unsqueeze(2));
+  at::Tensor weights = at::empty(codes.sizes());
+  ParallelRows(codes.size(0), codes.size(1), [&, out = View(weights)](int64_t i) {
+    GetQuantKernels().decode(grid, View<uint8_t>(codes).Row(i), View(scales).Row(i),
+                             View<uint8_t>(zeros).Row(i), out.columns, out.Row(i));
+  });
   return weights;
 }
 
@@ -44,38 +31,56 @@ std::map<std::string, at::Tensor> SetTensors(const QuantizedSets& sets) {
   return tensors;
 }
 
-QuantizedSets LoadSets(const TensorIndex& saved) {
+QuantizedSets LoadSets(const TensorIndex& saved, const std::map<int, Grid>& grids) {
   QuantizedSets sets;
-  for (const auto& [name, codes] : saved) {
-    if (!name.ends_with(".codes")) continue;
-    const int set = std::stoi(name);
-    sets[set] = {LoadTensor(codes), LoadTensor(saved.at(std::format("{}.scales", set))),
-                 LoadTensor(saved.at(std::format("{}.zeros", set)))};
+  for (const std::string& set : QuantizedNames(saved)) {
+    const auto load = [&](const char* suffix) { return LoadTensor(saved.at(set + suffix)); };
+    sets[std::stoi(set)] = {grids.at(std::stoi(set)), load(".codes"), load(".scales"),
+                            load(".zeros")};
   }
   return sets;
 }
 
 QuantizedMatrix EmptyMatrix(const at::Tensor& weight, const Grid& grid) {
   const std::vector<int64_t> groups = {weight.size(0), weight.size(1) / grid.group_size};
-  return {weight.new_empty(weight.sizes(), at::kByte), weight.new_empty(groups),
+  return {grid, weight.new_empty(weight.sizes(), at::kByte), weight.new_empty(groups, at::kFloat),
           weight.new_empty(groups, at::kByte)};
 }
 
-QuantizedMatrix ToMatrix(const QuantizedLayer& layer) {
-  return {ToTensor(layer.codes, layer.outputs, at::kByte),
-          ToTensor(layer.scales, layer.outputs, at::kHalf).to(at::kFloat),
-          ToTensor(layer.zeros, layer.outputs, at::kByte)};
+at::Tensor DequantizeRows(const QuantizedLayer& layer, int64_t first, int64_t count) {
+  at::Tensor weights = at::empty({std::min(count, layer.outputs - first), layer.inputs});
+  ParallelRows(weights.size(0), layer.inputs, [&, out = View(weights)](int64_t i) {
+    thread_local std::vector<uint8_t> codes;
+    codes.resize(layer.inputs);
+    UnpackBits(&layer.codes[(first + i) * layer.words()], layer.grid.bits, codes);
+    const int64_t group = (first + i) * layer.groups();
+    GetQuantKernels().decode(layer.grid, codes.data(), &layer.scales[group], &layer.zeros[group],
+                             layer.inputs, out.Row(i));
+  });
+  return weights;
 }
 
-QuantizedLayers ToLayers(const QuantizedMatrix& matrix, const LayerSet& set) {
+void CopyRows(const QuantizedMatrix& matrix, int64_t from, QuantizedLayer& layer, int64_t to) {
+  const int64_t count = std::min(matrix.codes.size(0) - from, layer.outputs - to);
+  const int64_t groups = layer.groups();
+  const auto codes = View<uint8_t>(matrix.codes);
+  ParallelRows(count, layer.inputs, [&](int64_t i) {
+    PackBits(std::span(codes.Row(from + i), layer.inputs), layer.grid.bits,
+             &layer.codes[(to + i) * layer.words()]);
+  });
+  std::copy_n(View(matrix.scales).Row(from), count * groups, &layer.scales[to * groups]);
+  std::copy_n(View<uint8_t>(matrix.zeros).Row(from), count * groups, &layer.zeros[to * groups]);
+}
+
+QuantizedLayers ToLayers(const QuantizedSets& matrices, const std::vector<LayerSet>& sets) {
   QuantizedLayers layers;
-  int64_t first = 0;
-  for (const Layer& layer : set.layers) {
-    const auto rows = [&](const at::Tensor& all) { return all.narrow(0, first, layer.outputs); };
-    layers[layer.name] = {layer.outputs, set.inputs, ToVector<uint8_t>(rows(matrix.codes)),
-                          ToVector<uint16_t>(rows(matrix.scales).to(at::kHalf)),
-                          ToVector<uint8_t>(rows(matrix.zeros))};
-    first += layer.outputs;
+  for (const auto& [set, matrix] : matrices) {
+    int64_t first = 0;
+    for (const Layer& layer : sets[set].layers) {
+      layers[layer.name] = EmptyLayer(matrix.grid, layer.outputs, sets[set].inputs);
+      CopyRows(matrix, first, layers[layer.name], 0);
+      first += layer.outputs;
+    }
   }
   return layers;
 }

@@ -6,13 +6,13 @@
 
 namespace quarry {
 
-Refinement::Refinement(const QuantizedMatrix& start, const Grid& grid)
-    : grid_(grid),
+Refinement::Refinement(const QuantizedMatrix& start)
+    : grid_(start.grid),
       zeros_(start.zeros),
       scales_(start.scales.clone()),
       levels_(start.codes.to(at::kFloat).view({zeros_.size(0), zeros_.size(1), -1})),
       lowest_(zeros_.to(at::kFloat).neg_()),
-      highest_(lowest_.add((1 << grid.bits) - 1)),
+      highest_(lowest_.add((1 << grid_.bits) - 1)),
       scale_squares_(scales_.new_zeros(scales_.sizes())),
       level_squares_(levels_.new_zeros(start.codes.sizes())) {
   const at::Tensor in_use = levels_.add_(lowest_.unsqueeze(2)).any(2);
@@ -21,7 +21,7 @@ Refinement::Refinement(const QuantizedMatrix& start, const Grid& grid)
 }
 
 QuantizedMatrix Refinement::Encode() const {
-  return {levels_.round().add_(zeros_.unsqueeze(2)).to(at::kByte).flatten(1),
+  return {grid_, levels_.round().add_(zeros_.unsqueeze(2)).to(at::kByte).flatten(1),
           scales_.to(at::kHalf).to(at::kFloat), zeros_};
 }
 

@@ -10,7 +10,8 @@ namespace quarry {
 // Groups that are all zero stay so.
 class Refinement final : public Tunable {
  public:
-  Refinement(const QuantizedMatrix& start, const Grid& grid);
+  // On an integer grid.
+  explicit Refinement(const QuantizedMatrix& start);
 
   QuantizedMatrix Encode() const override;
   void Dequantize(const at::Tensor& dequantized) const override;

@@ -9,21 +9,27 @@ namespace quarry {
 template <typename Visit>
 void Rounding::ForEachRow(const Visit& visit) const {
   const QuantKernels& kernels = GetQuantKernels();
-  const Matrix weights = View(weight_);
   const Matrix offsets = View(offsets_);
   auto* ranges = static_cast<GroupRange*>(ranges_.data_ptr());
   const int64_t groups = ranges_.size(1);
-  ParallelRows(weights.rows, weights.columns, [&](int64_t i) {
-    visit(kernels, i,
-          RoundingRow{grid_, weights.columns, weights.Row(i), offsets.Row(i), ranges + i * groups});
+  const int64_t size = offsets.columns;
+  const bool narrow = weight_.scalar_type() == at::kBFloat16;
+  ParallelRows(offsets.rows, size, [&, all = weight_.const_data_ptr()](int64_t i) {
+    thread_local std::vector<float> widened;
+    if (narrow) {
+      widened.resize(size);
+      kernels.widen(static_cast<const uint16_t*>(all) + i * size, size, widened.data());
+    }
+    const float* weights = narrow ? widened.data() : static_cast<const float*>(all) + i * size;
+    visit(kernels, i, RoundingRow{grid_, size, weights, offsets.Row(i), ranges + i * groups});
   });
 }
 
-Rounding::Rounding(at::Tensor weight, const Grid& grid)
+Rounding::Rounding(const at::Tensor& weight, const Grid& grid)
     : grid_(grid),
-      weight_(std::move(weight)),
-      offsets_(weight_.new_zeros(weight_.sizes())),
-      ranges_(weight_.new_empty({weight_.size(0), weight_.size(1) / grid.group_size, 4})) {
+      weight_(weight.scalar_type() == at::kBFloat16 ? weight : weight.to(at::kFloat)),
+      offsets_(weight.new_zeros(weight.sizes(), at::kFloat)),
+      ranges_(offsets_.new_empty({weight.size(0), weight.size(1) / grid.group_size, 4})) {
   ForEachRow([](auto& kernels, int64_t, const RoundingRow& row) { kernels.measure(row); });
 }
 

@@ -9,8 +9,8 @@ namespace quarry {
 // Until they are moved it rounds to the nearest level.
 class Rounding final : public Tunable {
  public:
-  // `weight` is contiguous fp32.
-  Rounding(at::Tensor weight, const Grid& grid);
+  // `weight` is contiguous, in any float type. bf16 is kept as it is, to spare memory.
+  Rounding(const at::Tensor& weight, const Grid& grid);
 
   QuantizedMatrix Encode() const override;
   void Dequantize(const at::Tensor& dequantized) const override;

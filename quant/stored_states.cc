@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "model/sizes.h"
+
 namespace quarry {
 
 Block::State AdvanceAsStored(const Block& block, Block::State state, int first, int end) {

@@ -142,9 +142,10 @@ std::string Client::ReadBlob(const proto::Blob& blob, uint64_t offset) {
       *connection_->Call(&Stub::AsyncReadBlob, request, /*may_drop=*/true).mutable_data());
 }
 
-proto::ClaimReply Client::Claim(const std::string& worker) {
+proto::ClaimReply Client::Claim(const std::string& worker, uint64_t memory_bytes) {
   proto::ClaimRequest request;
   request.set_worker(worker);
+  request.set_memory_bytes(memory_bytes);
   return connection_->Call(&Stub::AsyncClaim, request, /*may_drop=*/true);
 }
 

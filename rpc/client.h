@@ -39,7 +39,7 @@ class Client {
                           std::chrono::milliseconds wait);
   std::string ReadBlob(const proto::Blob& blob, uint64_t offset);
 
-  proto::ClaimReply Claim(const std::string& worker);
+  proto::ClaimReply Claim(const std::string& worker, uint64_t memory_bytes);
   // Both return whether the lease still held.
   bool Heartbeat(const proto::Assignment& assignment, const proto::Progress& progress);
   bool Finish(const proto::Assignment& assignment, const proto::Outcome& outcome);

@@ -1,6 +1,9 @@
 quarry_library(quarry_formats
-  SOURCES formats/auto_round/auto_round.cc formats/format.cc formats/gptq_layout.cc
-          formats/shards.cc source_tensors.cc
+  SOURCES formats/auto_round/auto_round.cc formats/awq/awq.cc
+          formats/checkpoint/checkpoint_format.cc formats/checkpoint/gptq_layout.cc
+          formats/checkpoint/modules.cc formats/checkpoint/shards.cc
+          formats/compressed_tensors/compressed_tensors.cc formats/compressed_tensors/layout.cc
+          formats/format.cc formats/gptq/gptq.cc source_tensors.cc
   LINKS quarry_hub quarry_quant_description)
 
 find_package(Parquet CONFIG REQUIRED)

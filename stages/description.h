@@ -17,15 +17,15 @@ struct StageDescription {
 };
 
 inline constexpr StageDescription kFetchStage{"fetch", 1};
-inline constexpr StageDescription kCheckStage{"check", 1};
+inline constexpr StageDescription kCheckStage{"check", 2};
 inline constexpr StageDescription kCalibrateStage{"calibrate", 1};
-inline constexpr StageDescription kSampleStage{"sample", 2};
-inline constexpr StageDescription kCacheInputsStage{"cache_inputs", 2};
-inline constexpr StageDescription kTuneStage{"tune", 1};
-inline constexpr StageDescription kPackStage{"pack", 1};
-inline constexpr StageDescription kAssembleStage{"assemble", 1};
-inline constexpr StageDescription kEvalStage{"eval", 2};
-inline constexpr StageDescription kScoreStage{"score", 2};
+inline constexpr StageDescription kSampleStage{"sample", 3};
+inline constexpr StageDescription kCacheInputsStage{"cache_inputs", 3};
+inline constexpr StageDescription kTuneStage{"tune", 2};
+inline constexpr StageDescription kPackStage{"pack", 2};
+inline constexpr StageDescription kAssembleStage{"assemble", 2};
+inline constexpr StageDescription kEvalStage{"eval", 3};
+inline constexpr StageDescription kScoreStage{"score", 3};
 
 inline constexpr std::array kStages = {
     kFetchStage, kCheckStage, kCalibrateStage, kSampleStage, kCacheInputsStage,

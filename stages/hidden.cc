@@ -3,15 +3,12 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "stages/description.h"
 
 namespace quarry {
 
 TensorParts OpenParts(const JobContext& job, const std::string& name, const std::string& file) {
   std::vector<StoredTensor> parts;
-  while (job.inputs().contains(PartName(name, parts.size()))) {
-    parts.push_back(OpenTensorFile(job.Input(PartName(name, parts.size()), file)));
-  }
+  for (const fs::path& path : job.Parts(name, file)) parts.push_back(OpenTensorFile(path));
   return TensorParts(std::move(parts));
 }
 
@@ -21,8 +18,7 @@ void HiddenWriter::AddPart(const fs::path& path, const std::vector<int64_t>& sha
 
 void HiddenWriter::Write(int64_t first, const at::Tensor& values) const {
   if (!std::isfinite(values.sum(at::kFloat).item<float>())) {
-    throw InputError("the activations of block {} overflow; check the model's weights and config",
-                     block_);
+    throw InputError("the activations of {} overflow; check the model's weights and config", unit_);
   }
   // Only the last part can be shorter.
   const int64_t size = parts_.front().stored().type.shape[0];

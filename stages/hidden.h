@@ -9,10 +9,11 @@ namespace quarry {
 TensorParts OpenParts(const JobContext& job, const std::string& name,
                       const std::string& file = kHiddenFile);
 
-// Writes what leaves a block, to one kHiddenFile for each part.
+// Writes what leaves a unit, to one kHiddenFile for each part.
 class HiddenWriter {
  public:
-  HiddenWriter(int64_t block, at::ScalarType type) : block_(block), type_(type) {}
+  // `unit` is for messages.
+  HiddenWriter(std::string unit, at::ScalarType type) : unit_(std::move(unit)), type_(type) {}
 
   // `shape` is [samples, tokens, width].
   void AddPart(const fs::path& path, const std::vector<int64_t>& shape);
@@ -22,7 +23,7 @@ class HiddenWriter {
   void Write(int64_t first, const at::Tensor& values) const;
 
  private:
-  int64_t block_;
+  std::string unit_;
   at::ScalarType type_;
   std::vector<TensorFile> parts_;
 };

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "model/block.h"
+#include "model/weights.h"
 #include "proto/tasks.pb.h"
 #include "stages/formats/format.h"
 
@@ -19,16 +19,17 @@ class JobWeights {
   // For tensors that stay in float, and may be too large to load whole.
   const StoredTensor& Stored(const std::string& name) const { return tensors_.at(name); }
 
+  // Nothing if the layer is in float.
+  std::optional<QuantizedLayer> Quantized(const std::string& layer) const;
+
   // Valid while this object lives.
   TensorLoader loader() const;
 
  private:
-  at::Tensor Load(const std::string& name) const;
-
   Architecture architecture_;
   std::unique_ptr<PackedModel> packed_;
   TensorIndex tensors_;
-  QuantizedLayers quantized_;
+  TensorIndex quantized_;
 };
 
 }  // namespace quarry

@@ -1,4 +1,5 @@
-// quarry-stage THREADS SAVE_SECONDS: a worker's child, with the worker on standard input.
+// quarry-stage THREADS SAVE_SECONDS MEMORY_LIMIT: a worker's child, with the worker on standard
+// input. A limit of 0 bytes is none.
 
 #include <unistd.h>
 
@@ -9,15 +10,17 @@
 #include <ranges>
 
 #include "model/cpu/parallel.h"
+#include "model/sizes.h"
 #include "stages/description.h"
 #include "stages/stages.h"
+#include "worker/memory.h"
 #include "worker/stage_host.h"
 
 namespace quarry {
 namespace {
 
 Stage FindStage(std::string_view name, uint32_t version) {
-  constexpr auto kFunctions = std::to_array<std::pair<StageDescription, Stage>>({
+  constexpr auto kFunctions = std::to_array<std::pair<StageDescription, void (*)(JobContext&)>>({
       {kFetchStage, RunFetch},
       {kCheckStage, RunCheck},
       {kCalibrateStage, RunCalibrate},
@@ -31,7 +34,11 @@ Stage FindStage(std::string_view name, uint32_t version) {
   });
   static_assert(std::ranges::equal(kFunctions | std::views::keys, kStages));
   for (const auto& [description, stage] : kFunctions) {
-    if (description == StageDescription{name, version}) return stage;
+    if (description != StageDescription{name, version}) continue;
+    return [run = stage](JobContext& job) {
+      SetFrugal(job.frugal());
+      run(job);
+    };
   }
   throw std::runtime_error(
       std::format("this worker lacks version {} of the stage '{}'; use the coordinator's build",
@@ -42,12 +49,13 @@ Stage FindStage(std::string_view name, uint32_t version) {
 }  // namespace quarry
 
 int main(int argc, char** argv) {
-  if (argc != 3) {
+  if (argc != 4) {
     std::cerr << "quarry-stage is started by `quarry worker`\n";
     return 2;
   }
   try {
     quarry::SetUpCpu(std::stoi(argv[1]));
+    if (const uint64_t limit = std::stoull(argv[3]); limit > 0) quarry::LimitMemory(limit);
     quarry::HostStages(quarry::Channel(STDIN_FILENO), quarry::FindStage, std::stod(argv[2]));
     return 0;
   } catch (const std::exception& error) {

@@ -1,19 +1,16 @@
 #include "stages/source_tensors.h"
 
 #include "hub/digest_memo.h"
+#include "model/source_view.h"
 
 namespace quarry {
 
-TensorIndex LocateTensors(const SourceTensors& tensors) {
-  std::map<std::string, fs::path> checked;
+TensorIndex LocateTensors(const proto::Weights& weights) {
   TensorIndex index;
-  for (const auto& [name, tensor] : tensors) {
-    fs::path& path = checked[tensor.file().path()];
-    if (path.empty()) path = CheckedPath(tensor.file());
-    index[name] = {
-        {tensor.dtype(), {tensor.shape().begin(), tensor.shape().end()}}, path, tensor.offset()};
+  for (const proto::SourceFile& file : weights.files()) {
+    index.merge(ReadSafetensorsIndex(CheckedPath(file)));
   }
-  return index;
+  return ViewSource(std::move(index), ArchitectureFromJson(weights.architecture()));
 }
 
 }  // namespace quarry

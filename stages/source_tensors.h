@@ -1,15 +1,12 @@
 #pragma once
 
-#include <string>
-
 #include "model/safetensors.h"
-#include "proto/source.pb.h"
+#include "proto/tasks.pb.h"
 
 namespace quarry {
 
-using SourceTensors = google::protobuf::Map<std::string, proto::SourceTensor>;
-
-// An InputError if a file has changed since it was planned.
-TensorIndex LocateTensors(const SourceTensors& tensors);
+// The tensors in these files, as ViewSource shows them. An InputError if a file has changed since
+// it was planned.
+TensorIndex LocateTensors(const proto::Weights& weights);
 
 }  // namespace quarry

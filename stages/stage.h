@@ -1,11 +1,13 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
 #include "base/monitor.h"
+#include "stages/description.h"
 
 namespace quarry {
 
@@ -31,11 +33,23 @@ class JobContext : public Monitor {
   }
   virtual const std::string& settings() const = 0;
 
+  // Whether an earlier attempt ran out of memory.
+  virtual bool frugal() const = 0;
+
   // Input name -> the files of that job's result.
   virtual const std::map<std::string, Files>& inputs() const = 0;
 
   const fs::path& Input(const std::string& name, const std::string& file) const {
     return inputs().at(name).at(file);
+  }
+
+  // The same for each part of an input that comes in parts, of which there may be none.
+  std::vector<fs::path> Parts(const std::string& name, const std::string& file) const {
+    std::vector<fs::path> paths;
+    while (inputs().contains(PartName(name, paths.size()))) {
+      paths.push_back(Input(PartName(name, paths.size()), file));
+    }
+    return paths;
   }
 
   // Where to write the result's file `name`. The files are stored when the stage returns.
@@ -47,6 +61,6 @@ class JobContext : public Monitor {
 };
 
 // A stage is a pure function of its settings and inputs. It fails by throwing.
-using Stage = void (*)(JobContext& job);
+using Stage = std::function<void(JobContext& job)>;
 
 }  // namespace quarry

@@ -1,4 +1,4 @@
-quarry_library(quarry_channel SOURCES channel.cc LINKS quarry_proto)
+quarry_library(quarry_channel SOURCES channel.cc memory.cc LINKS quarry_base quarry_proto)
 
 quarry_library(quarry_worker
   SOURCES process.cc worker.cc

@@ -100,6 +100,13 @@ class Attempt final : public JobContext {
     Flush();
   }
 
+  void Note(std::string_view line) override {
+    result_.add_notes(Sendable(std::string(line)));
+    Log(line);
+  }
+
+  bool frugal() const override { return assignment_.frugal(); }
+
   std::optional<fs::path> saved_state() const override {
     if (!assignment_.has_saved_state()) return std::nullopt;
     return store_.Path(assignment_.saved_state());
@@ -151,10 +158,15 @@ void HostStages(const Channel& channel, StageFinder find, double save_seconds) {
       *event.mutable_outcome()->mutable_result() = attempt.Store();
     } catch (const InputError& error) {
       event.mutable_outcome()->set_invalid_input(Sendable(error.what()));
+    } catch (const std::bad_alloc&) {
+      event.mutable_outcome()->set_out_of_memory(true);
     } catch (const std::exception& error) {
-      // libtorch appends a stack trace.
+      // libtorch appends a stack trace, and has no type of error for the CPU's memory.
       const std::string message = error.what();
       event.mutable_outcome()->set_failure(Sendable(message.substr(0, message.find('\n'))));
+      if (message.find("allocate memory") != std::string::npos) {
+        event.mutable_outcome()->set_out_of_memory(true);
+      }
     }
     channel.Send(event);
     // Small jobs reuse the heap as it is; a large one's should not be held through the rest of a

@@ -12,6 +12,7 @@
 #include "base/interrupt.h"
 #include "proto/stage.pb.h"
 #include "worker/channel.h"
+#include "worker/memory.h"
 #include "worker/process.h"
 
 namespace quarry {
@@ -32,14 +33,22 @@ struct Child {
   explicit Child(const WorkerOptions& options, std::array<int, 2> ends = SocketPair())
       : channel(ends[0]),
         process(SiblingProgram("quarry-stage"),
-                {std::to_string(options.threads), std::to_string(options.save_seconds)},
+                {std::to_string(options.threads), std::to_string(options.save_seconds),
+                 std::to_string(options.limit_memory ? options.memory_bytes : 0)},
                 Channel(ends[1]).socket()) {}
 
-  std::string DescribeDeath() {
+  // `kills` is what OutOfMemoryKills gave when its job began.
+  proto::Outcome Death(uint64_t kills) {
     const Process::Exit exit = process.Wait(std::chrono::seconds(1));
-    if (!exit.by_signal) return std::format("its process exited with status {}", exit.code);
-    return std::format("its process died of SIG{}{}", sigabbrev_np(exit.code),
-                       exit.code == SIGKILL ? ", which may mean that memory ran out" : "");
+    proto::Outcome outcome;
+    if (!exit.by_signal) {
+      outcome.set_crash(std::format("its process exited with status {}", exit.code));
+    } else if (exit.code == SIGKILL && OutOfMemoryKills() > kills) {
+      outcome.set_out_of_memory(true);
+    } else {
+      outcome.set_crash(std::format("its process died of SIG{}", sigabbrev_np(exit.code)));
+    }
+    return outcome;
   }
 
   Channel channel;
@@ -56,10 +65,13 @@ class Worker {
       // Started ahead of the claim, so that it loads its libraries meanwhile.
       if (!child_ || child_->process.Poll()) child_ = std::make_unique<Child>(options_);
       proto::ClaimReply reply;
-      Persist([&] { reply = client_.Claim(name); });
+      Persist([&] { reply = client_.Claim(name, options_.memory_bytes); });
       if (!reply.has_assignment()) continue;
       const std::optional<proto::Outcome> outcome = Attempt(reply.assignment());
-      if (!outcome || outcome->has_crash() || outcome->has_released()) child_.reset();
+      if (!outcome || outcome->has_crash() || outcome->has_released() ||
+          outcome->has_out_of_memory()) {
+        child_.reset();
+      }
       if (outcome) Persist([&] { client_.Finish(reply.assignment(), *outcome); });
     }
   }
@@ -69,6 +81,7 @@ class Worker {
   std::optional<proto::Outcome> Attempt(const proto::Assignment& assignment) {
     proto::Progress news;
     proto::Outcome outcome;
+    const uint64_t kills = OutOfMemoryKills();
     bool alive = child_->channel.Send(assignment);
     for (auto next_beat = Clock::now() + kHeartbeat;;) {
       if (alive && child_->channel.Ready(std::chrono::milliseconds(20))) {
@@ -79,7 +92,7 @@ class Worker {
       } else if (Interrupted() != 0) {
         outcome.set_released(true);
       }
-      if (!alive) outcome.set_crash(child_->DescribeDeath());
+      if (!alive) outcome = child_->Death(kills);
 
       const bool ended = outcome.kind_case() != proto::Outcome::KIND_NOT_SET;
       if (Clock::now() >= next_beat || news.has_saved_state() || (ended && !news.log().empty())) {

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <string>
 
 #include "rpc/client.h"
@@ -12,6 +13,9 @@ struct WorkerOptions {
   int threads = 1;
   // The least time between a job's saves of its state.
   double save_seconds = 60;
+  // What the coordinator is told that jobs may use, and whether they are held to it.
+  uint64_t memory_bytes = 0;
+  bool limit_memory = false;
 };
 
 // The name under which the worker with this process id claims jobs.

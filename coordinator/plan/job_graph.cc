@@ -148,6 +148,7 @@ std::string JobGraph::Append(const StageDescription& stage, const Message& setti
   job.set_memory_bytes(kProcessBytes + spec.memory_bytes);
   job.set_result_bytes(spec.result_bytes);
   job.set_scratch_bytes(spec.scratch_bytes);
+  job.set_source_bytes(spec.source_bytes);
   return key;
 }
 

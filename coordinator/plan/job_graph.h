@@ -30,6 +30,7 @@ struct JobSpec {
   uint64_t memory_bytes = 0;
   uint64_t result_bytes = 0;
   uint64_t scratch_bytes = 0;
+  uint64_t source_bytes = 0;
 };
 
 // What reading, hashing and storing this many bytes costs, in operations.

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "model/architecture.h"
+#include "model/checkpoint.h"
 #include "proto/plan.pb.h"
 #include "quant/method_description.h"
 #include "stages/formats/format.h"
@@ -14,6 +14,7 @@ struct ResolvedOutput {
   // With its name, format, settings and layers.
   proto::PlannedOutput planned;
   const Format* format = nullptr;
+  std::string layout;
   const MethodDescription* method = nullptr;
   // The layers to quantize.
   LayerGrids grids;
@@ -22,7 +23,7 @@ struct ResolvedOutput {
 // Decides what each output does to each layer, and adds to `notes` what may come as a surprise.
 // Unknown names, patterns that match nothing and sizes that do not fit are InputErrors.
 std::vector<ResolvedOutput> ResolveOutputs(const proto::Recipe& recipe,
-                                           const Architecture& architecture,
+                                           const Checkpoint& checkpoint,
                                            std::vector<std::string>& notes);
 
 }  // namespace quarry

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <format>
 
+#include "model/sizes.h"
+#include "stages/messages.h"
+
 namespace quarry {
 namespace {
 
@@ -12,22 +15,39 @@ constexpr int64_t kPartTokens = 8192;
 }  // namespace
 
 Parts PassPlanner::Embed(const Pass& pass, const Parts& tokens) {
-  return AddStep(pass, {},
-                 [&](size_t, SampleRange range, proto::ForwardTask& task, JobInputs& inputs) {
-                   task.set_first_sample(range.first);
-                   task.set_samples(range.count);
-                   AddParts(inputs, "tokens", tokens);
-                 });
+  Step step{.name = "embedding", .tensors = {{model_.architecture().embedding(), {}}}};
+  AddParts(step.inputs, "tokens", tokens);
+  return AddStep(pass, std::move(step));
 }
 
-Parts PassPlanner::Forward(const Pass& pass, int64_t block, const Parts& hidden,
-                           const std::string& quantized) {
-  return AddStep(pass, block,
-                 [&](size_t part, SampleRange, proto::ForwardTask& task, JobInputs& inputs) {
-                   task.set_block(block);
-                   AddParts(inputs, "hidden", {hidden.at(part)});
-                   if (!quantized.empty()) inputs["quantized"] = quantized;
-                 });
+Parts PassPlanner::Forward(const Pass& pass, const Unit& unit, const Parts& hidden,
+                           const Parts& quantized) {
+  const Architecture& a = model_.architecture();
+  const int64_t tokens = samples_.Section(pass.purpose).tokens();
+  Step step{.name = UnitName(a, unit),
+            .tensors = UnitTensors(a, unit),
+            .hidden = hidden,
+            .cost = ForwardCost(a, unit, tokens),
+            .memory_bytes = ForwardBytes(a, unit, tokens),
+            // What leaves the source's last block serves the eval of every later recipe.
+            .kept = pass.purpose == Purpose::kEval && pass.assembled.empty() &&
+                    unit.block == a.blocks - 1 && unit.span != Unit::kMixer};
+  *step.task.mutable_unit() = ToMessage(unit);
+  AddParts(step.inputs, "quantized", quantized);
+  return AddStep(pass, std::move(step));
+}
+
+Parts PassPlanner::MtpInput(const Pass& pass, const Parts& tokens, const Parts& hidden) {
+  const Architecture& a = model_.architecture();
+  const int64_t weights = 2 * a.width * a.width;
+  Step step{.name = "the MTP block's input",
+            .tensors = MtpInputTensors(a),
+            .hidden = hidden,
+            .cost = 2.0 * static_cast<double>(weights) * samples_.Section(pass.purpose).tokens(),
+            .memory_bytes = 6 * static_cast<uint64_t>(weights)};
+  step.task.set_mtp_input(true);
+  AddParts(step.inputs, "tokens", tokens);
+  return AddStep(pass, std::move(step));
 }
 
 proto::Weights PassPlanner::Weights(const Pass& pass, const TensorShapes& tensors,
@@ -45,38 +65,38 @@ uint64_t PassPlanner::Bytes(Purpose purpose) const {
          (purpose == Purpose::kEval ? 4 : 2);
 }
 
-Parts PassPlanner::AddStep(const Pass& pass, std::optional<int64_t> block,
-                           const Complete& complete) {
-  const Architecture& a = model_.architecture();
+Parts PassPlanner::AddStep(const Pass& pass, Step step) {
   const proto::Data& data = samples_.Section(pass.purpose);
   const bool eval = pass.purpose == Purpose::kEval;
   const std::string label =
-      std::format("{} {} of {}", eval ? "eval" : "cache",
-                  block ? std::format("block {}", *block) : "embedding", pass.subject);
-  // What leaves the source's last block serves the eval of every later recipe.
-  const bool kept = eval && pass.assembled.empty() && block == a.blocks - 1;
-  JobInputs shared;
-  proto::ForwardTask task;
-  *task.mutable_weights() =
-      Weights(pass, block ? BlockTensors(a, *block) : TensorShapes{{a.embedding, {}}}, shared);
+      std::format("{} {} of {}", eval ? "eval" : "cache", step.name, pass.subject);
+  proto::ForwardTask& task = step.task;
+  *task.mutable_weights() = Weights(pass, step.tensors, step.inputs);
+  // Of the embedding, only a few rows are read.
+  step.tensors.erase(model_.architecture().embedding());
+  const uint64_t source_bytes = model_.Bytes(step.tensors);
 
   Parts parts;
   const int64_t slice = SliceSamples(data.tokens());
   const std::vector<SampleRange> ranges = CutSamples(
       data.samples(), slice * std::max<int64_t>(1, kPartTokens / (slice * data.tokens())));
   for (const SampleRange& range : ranges) {
-    JobInputs inputs = shared;
-    complete(parts.size(), range, task, inputs);
+    JobInputs inputs = step.inputs;
+    if (!step.hidden.empty()) AddParts(inputs, "hidden", {step.hidden.at(parts.size())});
+    if (!task.has_unit()) {
+      task.set_first_sample(range.first);
+      task.set_samples(range.count);
+    }
     const uint64_t bytes = Bytes(pass.purpose) / data.samples() * range.count;
-    const double work = block ? ForwardCost(a, data.tokens()) * range.count : 0;
     parts.push_back(graph_.Add(eval ? kEvalStage : kCacheInputsStage, task,
                                {.label = PartLabel(label, parts.size(), ranges.size()),
                                 .inputs = std::move(inputs),
                                 .after = checks_,
-                                .transient = !kept,
-                                .cost = work + CopyCost(bytes),
-                                .memory_bytes = 6 * BlockWeights(a) + SliceBytes(a, data.tokens()),
-                                .result_bytes = bytes}));
+                                .transient = !step.kept,
+                                .cost = step.cost * range.count + CopyCost(bytes),
+                                .memory_bytes = step.memory_bytes,
+                                .result_bytes = bytes,
+                                .source_bytes = source_bytes}));
   }
   return parts;
 }

@@ -31,9 +31,12 @@ class PassPlanner {
 
   Parts Embed(const Pass& pass, const Parts& tokens);
 
-  // `quantized`, if not empty, is the tune job whose layers stand in for the source's.
-  Parts Forward(const Pass& pass, int64_t block, const Parts& hidden,
-                const std::string& quantized = "");
+  // `quantized` are the tune jobs, if any, whose layers stand in for the source's.
+  Parts Forward(const Pass& pass, const Unit& unit, const Parts& hidden,
+                const Parts& quantized = {});
+
+  // `hidden` is what leaves the last main block.
+  Parts MtpInput(const Pass& pass, const Parts& tokens, const Parts& hidden);
 
   // Adds to `inputs` the job that holds these weights, if one does.
   proto::Weights Weights(const Pass& pass, const TensorShapes& tensors, JobInputs& inputs);
@@ -42,9 +45,22 @@ class PassPlanner {
   uint64_t Bytes(Purpose purpose) const;
 
  private:
-  using Complete = std::function<void(size_t part, SampleRange, proto::ForwardTask&, JobInputs&)>;
+  struct Step {
+    // For labels.
+    std::string name;
+    // Its settings, but for the weights and the samples.
+    proto::ForwardTask task;
+    TensorShapes tensors;
+    // Whole inputs, and the one of which each job reads its own part.
+    JobInputs inputs;
+    Parts hidden;
+    // Of one sample, and of any job.
+    double cost = 0;
+    uint64_t memory_bytes = 0;
+    bool kept = false;
+  };
 
-  Parts AddStep(const Pass& pass, std::optional<int64_t> block, const Complete& complete);
+  Parts AddStep(const Pass& pass, Step step);
 
   SourceModel& model_;
   const SamplePlanner& samples_;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "model/sizes.h"
 
 namespace quarry {
 namespace {
@@ -77,6 +78,7 @@ Parts SamplePlanner::AddSelf(Purpose purpose, const std::vector<std::string>& ch
   task.set_tokens(data.tokens());
   task.set_first_token(*first_token);
 
+  const int64_t weights = model_.size();
   Parts parts;
   const std::vector<SampleRange> ranges =
       CutSamples(data.samples(), SamplingBatch(a, data.tokens()));
@@ -90,9 +92,8 @@ Parts SamplePlanner::AddSelf(Purpose purpose, const std::vector<std::string>& ch
         {.label = PartLabel("sample " + Name(purpose) + " text", parts.size(), ranges.size()),
          .after = checks,
          // Small batches wait for memory rather than for arithmetic.
-         .cost =
-             2.0 * static_cast<double>(model_.size()) * static_cast<double>(rounds * (batch + 24)),
-         .memory_bytes = sizeof(float) * model_.size() + batch * KeyValueBytes(a, data.tokens()),
+         .cost = 2.0 * static_cast<double>(weights) * static_cast<double>(rounds * (batch + 24)),
+         .memory_bytes = sizeof(float) * weights + batch * SamplingBytes(a, data.tokens()),
          .result_bytes = count * data.tokens() * sizeof(int32_t)}));
   }
   return parts;

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <numeric>
+#include <set>
 
 namespace quarry {
 
@@ -38,21 +39,27 @@ const proto::SourceFile& SourceModel::File(const std::string& name) {
   return files_[name];
 }
 
-proto::SourceTensor SourceModel::Tensor(const std::string& name) {
-  const StoredTensor& stored = tensors().at(name);
-  proto::SourceTensor tensor;
-  *tensor.mutable_file() = File(names_.at(stored.path));
-  tensor.set_dtype(stored.type.dtype);
-  tensor.mutable_shape()->Add(stored.type.shape.begin(), stored.type.shape.end());
-  tensor.set_offset(stored.offset);
-  return tensor;
+const std::string& SourceModel::FileOf(const std::string& tensor) const {
+  return names_.at(tensors().at(tensor).path);
 }
 
-proto::Weights SourceModel::Weights(const TensorShapes& tensors) {
+proto::Weights SourceModel::Weights(const TensorShapes& wanted) {
+  std::set<std::string> files;
+  for (const auto& [name, shape] : wanted) {
+    files.insert(FileOf(name));
+    if (const auto& decoder = tensors().at(name).decoder)
+      files.insert(names_.at(decoder->also_reads));
+  }
   proto::Weights weights;
   weights.set_architecture(ToJson(architecture()));
-  for (const auto& [name, shape] : tensors) (*weights.mutable_tensors())[name] = Tensor(name);
+  for (const std::string& name : files) *weights.add_files() = File(name);
   return weights;
+}
+
+uint64_t SourceModel::Bytes(const TensorShapes& wanted) const {
+  uint64_t bytes = 0;
+  for (const auto& [name, shape] : wanted) bytes += tensors().at(name).type.bytes();
+  return bytes;
 }
 
 }  // namespace quarry

@@ -7,6 +7,7 @@
 #include "coordinator/plan/job_graph.h"
 #include "hub/source.h"
 #include "model/checkpoint.h"
+#include "model/layers.h"
 #include "proto/tasks.pb.h"
 
 namespace quarry {
@@ -18,6 +19,7 @@ class SourceModel {
 
   // With a Hub model pinned to its commit.
   const std::string& name() const { return folder_.location; }
+  const Checkpoint& checkpoint() const { return checkpoint_; }
   const ModelConfig& config() const { return checkpoint_.config; }
   const Architecture& architecture() const { return checkpoint_.config.architecture; }
   const ModelFolder& folder() const { return folder_; }
@@ -27,8 +29,12 @@ class SourceModel {
   int64_t size() const;
 
   const proto::SourceFile& File(const std::string& name);
-  proto::SourceTensor Tensor(const std::string& name);
+  // The name of the file that holds a tensor.
+  const std::string& FileOf(const std::string& tensor) const;
+
+  // These read only the names.
   proto::Weights Weights(const TensorShapes& tensors);
+  uint64_t Bytes(const TensorShapes& tensors) const;
 
  private:
   std::unique_ptr<Source> source_;

@@ -6,11 +6,11 @@
 #include <cmath>
 #include <vector>
 
-#include "model/architecture.h"
 #include "model/autograd.h"
 #include "model/cpu/kernels.h"
 #include "model/cpu/matmul.h"
 #include "model/cpu/parallel.h"
+#include "model/sizes.h"
 
 namespace quarry {
 namespace {
@@ -53,11 +53,12 @@ struct Attention {
         output(qkv.new_empty({qkv.size(0), heads.queries * heads.width})),
         denominators(qkv.new_empty({qkv.size(0), heads.queries})) {
     for (int64_t end = positions; end < heads.tokens + positions; end += positions) {
-      tile_starts.push_back(tile_starts.back() + positions * group * Stride(end));
+      const int64_t keys = end - heads.FirstSeen(end - positions);
+      tile_starts.push_back(tile_starts.back() + positions * group * Stride(keys));
     }
     const int64_t key_heads = tasks() / kShares;
     if (qkv.requires_grad() && at::GradMode::is_enabled() &&
-        key_heads * tile_starts.back() <= kKeptAttentionWeights) {
+        key_heads * tile_starts.back() <= KeptAttentionWeights()) {
       kept = qkv.new_empty({key_heads, tile_starts.back()});
     }
   }
@@ -100,7 +101,7 @@ class Task {
     ForEachTile([&](const Matrix& queries, const Matrix& weights) {
       Weigh(queries, turned, weights);
       const Matrix result = Borrow(kResult, weights.rows, heads_.width);
-      MultiplyInTask(weights, values_.Rows(0, end_), result);
+      MultiplyInTask(weights, values_.Rows(first_key_, seen_), result);
       for (int64_t row = 0; row < result.rows; ++row) {
         Normalize(row, result.Row(row), At(output_, row, heads_.width));
       }
@@ -118,17 +119,18 @@ class Task {
       for (int64_t row = 0; row < weights.rows; ++row) {
         Normalize(row, At(output_gradient, row, heads_.width), d_output.Row(row));
       }
-      const Matrix d_scores = Borrow(kScoreGradient, weights.rows, end_);
-      MultiplyInTask(d_output, turned.Columns(0, end_), d_scores);
+      const Matrix d_scores = Borrow(kScoreGradient, weights.rows, seen_);
+      MultiplyInTask(d_output, turned.Columns(first_key_, seen_), d_scores);
       for (int64_t row = 0; row < weights.rows; ++row) {
         const float expected =
             kernels_.dot(d_output.Row(row), At(output_, row, heads_.width), heads_.width);
-        kernels_.softmax_gradient(weights.Row(row), d_scores.Row(row), scale_, expected, end_);
+        kernels_.softmax_gradient(weights.Row(row), d_scores.Row(row), scale_, expected, seen_);
       }
-      MultiplyInTask(weights.Transposed(), d_output, value_sum.Rows(0, end_), /*add=*/true);
-      MultiplyInTask(d_scores.Transposed(), queries, key_sum.Rows(0, end_), /*add=*/true);
+      MultiplyInTask(weights.Transposed(), d_output, value_sum.Rows(first_key_, seen_),
+                     /*add=*/true);
+      MultiplyInTask(d_scores.Transposed(), queries, key_sum.Rows(first_key_, seen_), /*add=*/true);
       const Matrix d_queries = Borrow(kResult, weights.rows, heads_.width);
-      MultiplyInTask(d_scores, keys_.Rows(0, end_), d_queries);
+      MultiplyInTask(d_scores, keys_.Rows(first_key_, seen_), d_queries);
       for (int64_t row = 0; row < weights.rows; ++row) {
         std::copy_n(d_queries.Row(row), heads_.width, At(gradient, row, heads_.width));
       }
@@ -136,28 +138,33 @@ class Task {
   }
 
  private:
-  // Calls `visit(queries, the place of their weights for the keys up to the tile's end)`.
+  // Calls `visit(queries, the place of their weights for the keys that the tile sees)`.
   template <typename Visit>
   void ForEachTile(const Visit& visit) {
     for (int64_t tile = share_; tile * attention_.positions < heads_.tokens; tile += kShares) {
       begin_ = tile * attention_.positions;
-      end_ = std::min(heads_.tokens, begin_ + attention_.positions);
-      const Matrix queries = Borrow(kQueries, (end_ - begin_) * group_, heads_.width);
+      const int64_t end = std::min(heads_.tokens, begin_ + attention_.positions);
+      first_key_ = heads_.FirstSeen(begin_);
+      seen_ = end - first_key_;
+      const Matrix queries = Borrow(kQueries, (end - begin_) * group_, heads_.width);
       for (int64_t row = 0; row < queries.rows; ++row) {
         std::copy_n(At(qkv_, row, heads_.width), heads_.width, queries.Row(row));
       }
-      visit(queries, kept_ == nullptr ? Borrow(kWeights, queries.rows, end_)
+      visit(queries, kept_ == nullptr ? Borrow(kWeights, queries.rows, seen_)
                                       : Matrix{kept_ + attention_.tile_starts[tile], queries.rows,
-                                               end_, Stride(end_)});
+                                               seen_, Stride(seen_)});
     }
   }
 
   void Weigh(const Matrix& queries, const Matrix& turned_keys, const Matrix& weights) const {
-    MultiplyInTask(queries, turned_keys.Columns(0, end_), weights);
+    MultiplyInTask(queries, turned_keys.Columns(first_key_, seen_), weights);
     for (int64_t row = 0; row < weights.rows; ++row) {
-      const int64_t visible = begin_ + row / group_ + 1;
-      *At(denominators_, row, 1) = kernels_.softmax(weights.Row(row), scale_, visible);
-      std::fill(weights.Row(row) + visible, weights.Row(row) + end_, 0.0F);
+      const int64_t position = begin_ + row / group_;
+      float* first = weights.Row(row) + heads_.FirstSeen(position) - first_key_;
+      float* end = weights.Row(row) + position + 1 - first_key_;
+      *At(denominators_, row, 1) = kernels_.softmax(first, scale_, end - first);
+      std::fill(weights.Row(row), first, 0.0F);
+      std::fill(end, weights.Row(row) + seen_, 0.0F);
     }
   }
 
@@ -204,9 +211,10 @@ class Task {
   float* kept_;
   Matrix keys_;
   Matrix values_;
-  // The present tile's positions.
+  // The present tile's first position, and the keys that any of its queries see.
   int64_t begin_ = 0;
-  int64_t end_ = 0;
+  int64_t first_key_ = 0;
+  int64_t seen_ = 0;
 };
 
 at::Tensor Gradient(const Attention& attention, const at::Tensor& output_gradient) {

@@ -2,6 +2,7 @@
 
 #include "model/autograd.h"
 #include "model/cpu/attention.h"
+#include "model/cpu/delta.h"
 #include "model/cpu/kernels.h"
 #include "model/cpu/matmul.h"
 #include "model/cpu/parallel.h"
@@ -30,6 +31,7 @@ at::Tensor Turn(const at::Tensor& qkv, const Heads& heads, const Rotation& rotat
   const Matrix sin = View(rotation.sin);
   const float* norm = rotation.norm.defined() ? rotation.norm.data_ptr<float>() : nullptr;
   const int64_t width = heads.width;
+  const int64_t pairs = cos.columns;
   const int64_t turned = (heads.queries + heads.keys) * width;
   return MapRows(qkv, qkv.size(1), [&](const RowKernels& k, int64_t row, const float* x, float* y) {
     const int64_t position = row % heads.tokens;
@@ -39,7 +41,8 @@ at::Tensor Turn(const at::Tensor& qkv, const Heads& heads, const Rotation& rotat
         k.norm(from, norm + at, rotation.epsilon, width, y + at);
         from = y + at;
       }
-      k.rotate(from, cos.Row(position), sin.Row(position), backward ? -1 : 1, width / 2, y + at);
+      k.rotate(from, cos.Row(position), sin.Row(position), backward ? -1 : 1, pairs, y + at);
+      if (from != y + at) std::copy(from + 2 * pairs, from + width, y + at + 2 * pairs);
       if (norm != nullptr && backward) {
         k.norm_gradient(x + at, norm + at, rotation.epsilon, y + at, width, y + at);
       }
@@ -48,11 +51,46 @@ at::Tensor Turn(const at::Tensor& qkv, const Heads& heads, const Rotation& rotat
   });
 }
 
+// A convolution's row before its activation, from the row `x` of a matrix and those before it.
+void WeighEarlier(const RowKernels& kernels, const float* x, int64_t stride, int64_t position,
+                  const Matrix& taps, float* y) {
+  const int64_t count = std::min(taps.rows, position + 1);
+  kernels.convolve(x - (count - 1) * stride, stride, taps.Row(taps.rows - count), count,
+                   taps.columns, y);
+}
+
+at::Tensor ConvolutionGradient(const at::Tensor& x, const Matrix& taps, int64_t tokens,
+                               const Matrix& dy) {
+  const int64_t width = taps.columns;
+  const int64_t stride = x.stride(0);
+  const at::Tensor inner =
+      MapRows(x, width, [&](auto& k, int64_t row, const float* in, float* out) {
+        WeighEarlier(k, in, stride, row % tokens, taps, out);
+        k.gate_gradient(Activation::kSilu, out, nullptr, dy.Row(row), width, out, nullptr);
+      });
+  return MapRows(inner, width, [&](auto& k, int64_t row, const float* in, float* out) {
+    WeighEarlier(k, in, -width, tokens - 1 - row % tokens, taps, out);
+  });
+}
+
 class Cpu final : public Ops {
  public:
   at::Tensor Linear(const at::Tensor& x, const at::Tensor& weight) const override {
     return Differentiable(x, Multiply(x, weight.t()),
                           [=](const at::Tensor& gradient) { return Multiply(gradient, weight); });
+  }
+
+  at::Tensor GroupedLinear(const at::Tensor& x, const std::vector<at::Tensor>& weights,
+                           at::IntArrayRef rows) const override {
+    at::Tensor y = x.new_empty({x.size(0), weights.front().size(0)});
+    const auto inputs = x.split(rows);
+    const auto outputs = y.split(rows);
+    std::vector<Factors> products;
+    for (size_t i = 0; i < weights.size(); ++i) {
+      products.push_back({inputs[i], weights[i].t(), outputs[i]});
+    }
+    MultiplyEach(std::move(products), /*add=*/false);
+    return y;
   }
 
   at::Tensor Norm(const at::Tensor& x, const at::Tensor& weight, float epsilon) const override {
@@ -81,16 +119,34 @@ class Cpu final : public Ops {
     return TiledAttention(qkv, heads);
   }
 
-  at::Tensor SwiGlu(const at::Tensor& x) const override {
+  at::Tensor Glu(const at::Tensor& x, Activation activation) const override {
     const int64_t half = x.size(1) / 2;
-    const at::Tensor y = MapRows(
-        x, half, [&](auto& k, int64_t, const float* in, float* out) { k.swiglu(in, half, out); });
+    const at::Tensor y = MapRows(x, half, [&](auto& k, int64_t, const float* in, float* out) {
+      k.gate(activation, in, in + half, half, out);
+    });
     return Differentiable(x, y, [=](const at::Tensor& gradient) {
       const Matrix dy = View(gradient);
       return MapRows(x, 2 * half, [&](auto& k, int64_t row, const float* in, float* out) {
-        k.swiglu_gradient(in, dy.Row(row), half, out);
+        k.gate_gradient(activation, in, in + half, dy.Row(row), half, out, out + half);
       });
     });
+  }
+
+  at::Tensor Convolve(const at::Tensor& x, const at::Tensor& taps, int64_t tokens) const override {
+    const Matrix weights = View(taps);
+    const int64_t stride = x.stride(0);
+    const at::Tensor y =
+        MapRows(x, x.size(1), [&](auto& k, int64_t row, const float* in, float* out) {
+          WeighEarlier(k, in, stride, row % tokens, weights, out);
+          k.gate(Activation::kSilu, out, nullptr, weights.columns, out);
+        });
+    return Differentiable(x, y, [=](const at::Tensor& gradient) {
+      return ConvolutionGradient(x, View(taps), tokens, View(gradient));
+    });
+  }
+
+  at::Tensor DeltaRule(const at::Tensor& x, const Delta& delta) const override {
+    return ChunkedDeltaRule(x, delta);
   }
 };
 

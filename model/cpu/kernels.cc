@@ -81,23 +81,52 @@ void Rotate(const float* x, const float* cos, const float* sin, float direction,
   });
 }
 
-void SwiGlu(const float* x, int64_t size, float* y) {
+struct Activated {
+  Vec value;
+  Vec slope;
+};
+
+// GELU, in its tanh form, is x * sigmoid(a cubic of x).
+HWY_INLINE Activated Activate(Activation activation, Vec x) {
+  constexpr float kLinear = 1.5957691F;
+  constexpr float kCubic = kLinear * 0.044715F;
+  const bool gelu = activation == Activation::kGelu;
+  const Vec square = hn::Mul(x, x);
+  const Vec sigmoid =
+      Sigmoid(gelu ? hn::Mul(x, hn::MulAdd(square, Splat(kCubic), Splat(kLinear))) : x);
+  Vec rest = hn::Sub(Splat(1), sigmoid);
+  if (activation == Activation::kSigmoid) return {sigmoid, hn::Mul(sigmoid, rest)};
+  if (gelu) rest = hn::Mul(rest, hn::MulAdd(square, Splat(3 * kCubic), Splat(kLinear)));
+  const Vec value = hn::Mul(x, sigmoid);
+  return {value, hn::MulAdd(value, rest, sigmoid)};
+}
+
+HWY_FLATTEN void Gate(Activation activation, const float* gate, const float* up, int64_t size,
+                      float* y) {
   Walk(size, [&](auto at) HWY_ATTR {
-    const Vec gate = at.Load(x);
-    at.Store(hn::Mul(hn::Mul(gate, Sigmoid(gate)), at.Load(x + size)), y);
+    const Vec value = Activate(activation, at.Load(gate)).value;
+    at.Store(up != nullptr ? hn::Mul(value, at.Load(up)) : value, y);
   });
 }
 
-void SwiGluGradient(const float* x, const float* dy, int64_t size, float* dx) {
+HWY_FLATTEN void GateGradient(Activation activation, const float* gate, const float* up,
+                              const float* dy, int64_t size, float* d_gate, float* d_up) {
   Walk(size, [&](auto at) HWY_ATTR {
-    const Vec gate = at.Load(x);
-    const Vec up = at.Load(x + size);
-    const Vec sigmoid = Sigmoid(gate);
-    const Vec silu = hn::Mul(gate, sigmoid);
-    const Vec slope = hn::MulAdd(silu, hn::Sub(Splat(1), sigmoid), sigmoid);
+    const auto [value, slope] = Activate(activation, at.Load(gate));
     const Vec gradient = at.Load(dy);
-    at.Store(hn::Mul(hn::Mul(gradient, up), slope), dx);
-    at.Store(hn::Mul(gradient, silu), dx + size);
+    at.Store(hn::Mul(up != nullptr ? hn::Mul(gradient, at.Load(up)) : gradient, slope), d_gate);
+    if (up != nullptr) at.Store(hn::Mul(gradient, value), d_up);
+  });
+}
+
+void Convolve(const float* x, int64_t stride, const float* taps, int64_t count, int64_t size,
+              float* y) {
+  Walk(size, [&](auto at) HWY_ATTR {
+    Vec sum = Splat(0);
+    for (int64_t i = 0; i < count; ++i) {
+      sum = hn::MulAdd(at.Load(x + i * stride), at.Load(taps + i * size), sum);
+    }
+    at.Store(sum, y);
   });
 }
 
@@ -157,9 +186,10 @@ void ExpSums(const float* x, const float* other, float shift, int64_t size, floa
 }  // namespace
 
 const RowKernels* RowKernelTable() {
-  static constexpr RowKernels kTable = {
-      Norm,     NormGradient, Rotate,   SwiGlu,     SwiGluGradient, Softmax, SoftmaxGradient,
-      Multiply, Dot,          Subtract, RowLargest, ExpSums};
+  static constexpr RowKernels kTable = {Norm,         NormGradient, Rotate,   Gate,
+                                        GateGradient, Convolve,     Softmax,  SoftmaxGradient,
+                                        Multiply,     Dot,          Subtract, RowLargest,
+                                        ExpSums};
   return &kTable;
 }
 

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "model/architecture.h"
+
 namespace quarry {
 
 // SIMD kernels over one row of floats. An output may be the same array as an input.
@@ -15,9 +17,15 @@ struct RowKernels {
   void (*rotate)(const float* x, const float* cos, const float* sin, float direction, int64_t pairs,
                  float* y);
 
-  // y = silu(gate) * up, where a row of x is `size` gates and then `size` ups.
-  void (*swiglu)(const float* x, int64_t size, float* y);
-  void (*swiglu_gradient)(const float* x, const float* dy, int64_t size, float* dx);
+  // y = activation(gate) * up, and the gradients of both. A null `up` stands for ones, and has no
+  // gradient.
+  void (*gate)(Activation activation, const float* gate, const float* up, int64_t size, float* y);
+  void (*gate_gradient)(Activation activation, const float* gate, const float* up, const float* dy,
+                        int64_t size, float* d_gate, float* d_up);
+
+  // y = the sum over `count` rows of x, which lie `stride` apart, each times its row of `taps`.
+  void (*convolve)(const float* x, int64_t stride, const float* taps, int64_t count, int64_t size,
+                   float* y);
 
   // Replaces scores by the numerators of softmax(scale * scores). Returns the denominator.
   float (*softmax)(float* scores, float scale, int64_t size);

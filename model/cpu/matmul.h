@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <vector>
 
 namespace quarry {
 
@@ -67,5 +68,16 @@ void ForEachTile(int64_t rows, int64_t columns, const std::function<void(const T
 // a * b on all threads. a and the result are fp32; a b in bf16 makes it a bf16 product.
 at::Tensor Multiply(const at::Tensor& a, const at::Tensor& b);
 void MultiplyInto(const at::Tensor& a, const at::Tensor& b, const at::Tensor& c, bool add);
+
+// Several such products at once, so that small ones keep all threads busy too.
+struct Factors {
+  at::Tensor a;
+  at::Tensor b;
+  at::Tensor result;
+};
+void MultiplyEach(std::vector<Factors> products, bool add);
+
+// Throws for a oneDNN status other than success: std::bad_alloc if memory ran out.
+void CheckDnnl(int status);
 
 }  // namespace quarry

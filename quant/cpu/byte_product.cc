@@ -92,9 +92,9 @@ void ByteMatrix::Multiply(const MatrixView<uint8_t>& left, const std::vector<flo
   const auto a = left.Rows(tile.row, tile.rows);
   const auto b = View<int8_t>(bytes_).Columns(tile.column, tile.columns);
   const int32_t no_offset = 0;
-  TORCH_CHECK(dnnl_gemm_u8s8s32(a.flag(), b.flag(), 'F', tile.rows, tile.columns, a.columns, 1,
-                                a.data, a.stride, 128, b.data, b.stride, 0, 0, sums.data,
-                                sums.stride, &no_offset) == dnnl_success);
+  CheckDnnl(dnnl_gemm_u8s8s32(a.flag(), b.flag(), 'F', tile.rows, tile.columns, a.columns, 1,
+                              a.data, a.stride, 128, b.data, b.stride, 0, 0, sums.data, sums.stride,
+                              &no_offset));
   const QuantKernels& kernels = GetQuantKernels();
   for (int64_t row = 0; row < tile.rows; ++row) {
     kernels.from_sums(sums.Row(row), steps[tile.row + row], &column_steps_[tile.column],

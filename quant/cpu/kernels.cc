@@ -1,5 +1,7 @@
 #include "quant/cpu/kernels.h"
 
+#include <array>
+
 // clang-format off
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "quant/cpu/kernels.cc"
@@ -11,6 +13,38 @@
 HWY_BEFORE_NAMESPACE();
 namespace quarry::HWY_NAMESPACE {
 namespace {
+
+// Rounds to a grid's nearest level, as if it had no ends.
+class Rounder {
+ public:
+  HWY_INLINE explicit Rounder(const Grid& grid) : whole_(!grid.is_float()) {
+    if (whole_) return;
+    least_normal_ = grid.levels().least_normal();
+    precision_ = 1 / static_cast<float>(1 << grid.levels().mantissa_bits);
+  }
+
+  // Adding a number whose last bit is the levels' step drops all below that.
+  HWY_INLINE Vec operator()(Vec x) const {
+    if (whole_) return hn::Round(x);
+    const Vec large = hn::Mul(Step(x), Splat(0x1.8p23F));
+    return hn::Sub(hn::Add(x, large), large);
+  }
+
+  // `offset` counts steps between the levels around x.
+  HWY_INLINE Vec operator()(Vec x, Vec offset) const {
+    return (*this)(hn::Add(x, whole_ ? offset : hn::Mul(offset, Step(x))));
+  }
+
+ private:
+  HWY_INLINE Vec Step(Vec x) const {
+    const Vec power = hn::And(hn::Max(hn::Abs(x), Splat(least_normal_)), hn::Inf(Floats()));
+    return hn::Mul(power, Splat(precision_));
+  }
+
+  bool whole_;
+  float least_normal_ = 0;
+  float precision_ = 0;
+};
 
 struct Rounded {
   Vec quotient;
@@ -25,13 +59,14 @@ struct Group {
         start(index * size),
         weights(row.weights + start),
         offsets(row.offsets + start),
-        fitted(FitGroup(row.ranges[index], row.grid)) {}
+        fitted(FitGroup(row.ranges[index], row.grid)),
+        round(row.grid) {}
 
   // A true division: multiplying by the reciprocal would flip ties.
   template <typename At>
   HWY_INLINE Rounded Round(At at) const {
     const Vec quotient = hn::Div(at.Load(weights), Splat(fitted.scale));
-    const Vec unclamped = hn::Round(hn::Add(quotient, at.Load(offsets)));
+    const Vec unclamped = round(quotient, at.Load(offsets));
     return {quotient, unclamped, hn::Clamp(unclamped, Splat(fitted.lowest), Splat(fitted.highest))};
   }
 
@@ -46,9 +81,14 @@ struct Group {
   const float* weights;
   float* offsets;
   GroupGrid fitted;
+  Rounder round;
 };
 
 int64_t Groups(const RoundingRow& row) { return row.size / row.grid.group_size; }
+
+void Widen(const uint16_t* bfloats, int64_t size, float* floats) {
+  for (int64_t i = 0; i < size; ++i) floats[i] = DecodeBfloat(bfloats[i]);
+}
 
 void Measure(const RoundingRow& row) {
   for (int64_t g = 0; g < Groups(row); ++g) {
@@ -67,10 +107,35 @@ void Encode(const RoundingRow& row, uint8_t* codes, float* scales, uint8_t* zero
   for (int64_t g = 0; g < Groups(row); ++g) {
     const Group group(row, g);
     scales[g] = group.fitted.scale;
-    zeros[g] = static_cast<uint8_t>(-group.fitted.lowest);
+    zeros[g] = ZeroPoint(group.fitted, row.grid);
     Walk(group.size, [&](auto at) HWY_ATTR {
-      at.Store(hn::Sub(group.Round(at).level, Splat(group.fitted.lowest)), codes + group.start);
+      const Vec level = group.Round(at).level;
+      if (!row.grid.is_float()) {
+        at.Store(hn::Sub(level, Splat(group.fitted.lowest)), codes + group.start);
+        return;
+      }
+      std::array<float, hn::MaxLanes(Floats())> levels{};
+      hn::StoreU(level, Floats(), levels.data());
+      for (size_t i = 0; i < at.count; ++i) {
+        codes[group.start + at.index + i] = row.grid.levels().Encode(levels[i]);
+      }
     });
+  }
+}
+
+void Decode(const Grid& grid, const uint8_t* codes, const float* scales, const uint8_t* zeros,
+            int64_t size, float* weights) {
+  const std::array<float, 256>& levels = grid.number == Number::kFp8 ? kE4M3Values : kE2M1Values;
+  for (int64_t g = 0, first = 0; first < size; ++g, first += grid.group_size) {
+    const int64_t end = first + grid.group_size;
+    const float scale = scales[g];
+    const int zero = zeros[g];
+    if (grid.is_float()) {
+      for (int64_t i = first; i < end; ++i) weights[i] = levels[codes[i]] * scale;
+    } else {
+      for (int64_t i = first; i < end; ++i)
+        weights[i] = static_cast<float>(codes[i] - zero) * scale;
+    }
   }
 }
 
@@ -141,6 +206,7 @@ void RoundColumns(const ColumnRun& run) {
   constexpr int kVectors = 4;
   constexpr int64_t kLanes = hn::MaxLanes(Floats());
   static_assert(kSolvedRows % (kVectors * kLanes) == 0);
+  const Rounder round(run.grid);
   for (int64_t first = 0; first < kSolvedRows; first += kVectors * kLanes) {
     const auto at = [&](int64_t line, int vector)
                         HWY_ATTR { return Place<true>{line + first + vector * kLanes, kLanes}; };
@@ -148,7 +214,7 @@ void RoundColumns(const ColumnRun& run) {
     for (int64_t k = 0; k < run.columns; ++k) {
       Vec values[kVectors];
       for (int v = 0; v < kVectors; ++v) values[v] = at(k * kSolvedRows, v).Load(run.values);
-      for (int64_t j = 0; j < k; ++j) {
+      for (int64_t j = 0; run.feedback != nullptr && j < k; ++j) {
         const Vec share = Splat(run.feedback[k * run.feedback_stride + j]);
         HWY_UNROLL(4)
         for (int v = 0; v < kVectors; ++v) {
@@ -160,7 +226,7 @@ void RoundColumns(const ColumnRun& run) {
         const auto own = at(k * kSolvedRows, v);
         const auto grid = at(k * run.grid_stride, v);
         const Vec scale = grid.Load(run.scales);
-        const Vec level = hn::Clamp(hn::Round(hn::Div(values[v], scale)), grid.Load(run.lowest),
+        const Vec level = hn::Clamp(round(hn::Div(values[v], scale)), grid.Load(run.lowest),
                                     grid.Load(run.highest));
         const Vec miss = hn::NegMulAdd(level, scale, values[v]);
         costs[v] = hn::MulAdd(hn::Mul(miss, miss), Splat(run.importance[k]), costs[v]);
@@ -232,9 +298,11 @@ void FromSums(const int32_t* sums, float factor, const float* factors, int64_t s
 }  // namespace
 
 const QuantKernels* QuantKernelTable() {
-  static constexpr QuantKernels kTable = {Measure,
+  static constexpr QuantKernels kTable = {Widen,
+                                          Measure,
                                           Encode,
                                           Dequantize,
+                                          Decode,
                                           SignStep,
                                           RefineStep,
                                           RoundColumns,

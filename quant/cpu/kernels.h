@@ -11,7 +11,7 @@ struct RoundingRow {
   Grid grid;
   int64_t size;
   const float* weights;
-  // Added to each quotient before it is rounded.
+  // Added to each quotient before it is rounded, in steps between levels.
   float* offsets;
   // One for each group.
   GroupRange* ranges;
@@ -45,11 +45,13 @@ inline constexpr int64_t kSolvedRows = 64;
 // Some columns of kSolvedRows rows, rounded one after another. Each takes in the errors of those
 // before it. Arrays have one line of kSolvedRows values for each column, unless stated.
 struct ColumnRun {
+  Grid grid;
   int64_t columns;
   const float* weights;
   // The weights plus what they have taken in from before the run.
   const float* values;
-  // feedback[k * feedback_stride + j]: the share of column j's error that column k takes in.
+  // feedback[k * feedback_stride + j]: the share of column j's error that column k takes in. May
+  // be null.
   const float* feedback;
   int64_t feedback_stride;
   // One for each column: the cost of its squared rounding error.
@@ -69,10 +71,15 @@ struct ColumnRun {
 
 // SIMD kernels, each over one row unless stated.
 struct QuantKernels {
+  void (*widen)(const uint16_t* bfloats, int64_t size, float* floats);
+
   // Sets the ranges to the groups' whole extent.
   void (*measure)(const RoundingRow& row);
   void (*encode)(const RoundingRow& row, uint8_t* codes, float* scales, uint8_t* zeros);
   void (*dequantize)(const RoundingRow& row, float* dequantized);
+  // From what `encode` gives.
+  void (*decode)(const Grid& grid, const uint8_t* codes, const float* scales, const uint8_t* zeros,
+                 int64_t size, float* weights);
   // Moves offsets and shares by `rate` against the sign of their gradient, given that of the
   // dequantized weights, and dequantizes anew. No gradient is stored.
   void (*sign_step)(const RoundingRow& row, const float* gradient, float rate, float* dequantized);

@@ -4,6 +4,7 @@
 #include <ATen/ops/linalg_cholesky_ex.h>
 #include <ATen/ops/linalg_solve_triangular.h>
 
+#include "model/cpu/matmul.h"
 #include "model/cpu/parallel.h"
 
 namespace quarry {
@@ -21,6 +22,13 @@ class OneThread {
   int threads_ = at::get_num_threads();
 };
 
+// Undefined if the matrix cannot be factored.
+at::Tensor Cholesky(const at::Tensor& matrix) {
+  const OneThread one_thread;
+  const auto [lower, failure] = at::linalg_cholesky_ex(matrix);
+  return failure.item<int>() == 0 ? lower : at::Tensor();
+}
+
 at::Tensor Falling(const at::Tensor& values) {
   return values.argsort(/*stable=*/true, -1, /*descending=*/true);
 }
@@ -36,22 +44,35 @@ at::Tensor Order(const at::Tensor& strength, int64_t group_size) {
 
 Factor::Factor(const at::Tensor& hessian, int64_t group_size, double damping)
     : order_(Order(hessian.diagonal().contiguous(), group_size)), damping_(damping) {
-  const OneThread one_thread;
   const at::Tensor backward = order_.flip(0);
   const at::Tensor strength = hessian.diagonal().index_select(0, backward);
   TORCH_CHECK(strength.isfinite().all().item<bool>(), "a layer's inputs are not finite");
   // By the median, because a few inputs can be thousands of times as strong as the rest. The other
   // terms cover inputs that are mostly or wholly dead.
   const at::Tensor typical = strength.median().add(strength.mean(), 1e-4).add(1e-20);
+  const int64_t size = hessian.size(0);
+  // These matrices can take gigabytes, so the result's place first holds what is factored.
+  feedback_ = hessian.new_empty(hessian.sizes());
+  const Matrix own = View(feedback_);
+  at::Tensor lower;
   for (;; damping_ *= 10) {
-    const at::Tensor damped = hessian.index_select(0, backward).index_select(1, backward);
-    damped.diagonal().add_(strength.mul(0.01).add(typical), damping_);
-    const auto [lower, failure] = at::linalg_cholesky_ex(damped);
-    if (failure.item<int>() != 0) continue;
-    importance_ = lower.diagonal().square().flip(0);
-    feedback_ = lower.div_(lower.diagonal().clone()).t().flip({0, 1}).contiguous();
-    return;
+    const int64_t* from = backward.const_data_ptr<int64_t>();
+    ParallelRows(size, size, [&, sums = View(hessian)](int64_t i) {
+      std::fill_n(own.Row(i), i, 0.0F);
+      for (int64_t j = i; j < size; ++j) {
+        own.Row(i)[j] = sums.Row(std::max(from[i], from[j]))[std::min(from[i], from[j])];
+      }
+    });
+    feedback_.diagonal().add_(strength.mul(0.01).add(typical), damping_);
+    lower = Cholesky(feedback_.t());
+    if (lower.defined()) break;
   }
+  importance_ = lower.diagonal().square().flip(0);
+  const at::Tensor upper = lower.t().contiguous();
+  ParallelRows(size, size, [&, rows = View(upper)](int64_t i) {
+    const float* from = rows.Row(size - 1 - i);
+    for (int64_t j = 0; j < size; ++j) own.Row(i)[j] = from[size - 1 - j] / from[size - 1 - i];
+  });
 }
 
 at::Tensor Factor::Solve(const at::Tensor& rows) const {

@@ -12,7 +12,7 @@ namespace quarry {
 class Factor {
  public:
   // Strong inputs go first, while there are many left to make up for them. With a `group_size`, a
-  // group's columns stay together; with 0 they need not.
+  // group's columns stay together; with 0 they need not. Only the Hessian's lower triangle is read.
   Factor(const at::Tensor& hessian, int64_t group_size, double damping);
 
   // Column indices. The other two are in this order.

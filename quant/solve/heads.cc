@@ -3,6 +3,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/linalg_solve_triangular.h>
 
+#include <numeric>
 #include <random>
 
 #include "model/cpu/matmul.h"
@@ -29,8 +30,11 @@ at::Tensor RandomSigns(at::IntArrayRef shape, std::mt19937& random) {
 }  // namespace
 
 at::Tensor HeadHessians(const TuningProblem& problem, Block block) {
-  const int64_t width = problem.architecture.head_width;
-  const at::Tensor weight = LoadMatrix(block.sets()[0], problem.load).to(problem.product_type);
+  const Architecture& a = problem.architecture;
+  const int64_t width = a.mixing[problem.unit.block] == Mixing::kDelta
+                            ? std::gcd(a.delta.key_width, a.delta.value_width)
+                            : a.head_width;
+  const at::Tensor weight = LoadMatrix(block.sets()[0], problem.load, problem.product_type);
   at::Tensor qkv;
   block.SetProduct(0, [&](const at::Tensor& input) {
     qkv = Multiply(input, weight.t()).requires_grad_();
@@ -42,7 +46,7 @@ at::Tensor HeadHessians(const TuningProblem& problem, Block block) {
   for (int64_t& sample : probed) sample *= samples / std::ssize(probed);
 
   at::Tensor hessians = at::empty({weight.size(0) / width, width, width}).zero_();
-  std::mt19937 random(problem.block);
+  std::mt19937 random(problem.unit.block);
   ForEachSlice(probed, tokens, [&](std::span<const int64_t> slice) {
     const at::Tensor output =
         block.Advance(block.Begin(problem.hidden.Gather(slice)), 0, 2).residual;

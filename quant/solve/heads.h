@@ -2,15 +2,15 @@
 
 #include <functional>
 
-#include "quant/method.h"
+#include "quant/problem.h"
 
 namespace quarry {
 
 // Attention feels the error of a query only along its keys, and the reverse, so the rows of one
 // head can make up for each other as a row's columns do.
 
-// The Hessian of the attention layer's output error in each head of q/k/v, from a few samples:
-// [heads, head width, head width], but for a factor.
+// The Hessian of the attention layer's output error in each head of a mixer's input, from a few
+// samples: [heads, head width, head width], but for a factor.
 at::Tensor HeadHessians(const TuningProblem& problem, Block block);
 
 // Rounds `weight` a few rows of each head at a time, through `round(the rows' indices, their

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <numbers>
+#include <numeric>
 #include <span>
 #include <vector>
 
@@ -36,9 +37,21 @@ struct Shares {
   float high;
 };
 
+// Float grids have few scales to choose from.
+int Candidates(const Grid& grid, int for_integers) {
+  if (!grid.is_float()) return for_integers;
+  return grid.number == Number::kNvfp4 ? 12 : grid.number == Number::kMxfp4 ? 3 : 1;
+}
+
 // How much of a group's extremes candidate `index` of `count` spans. The fewer the levels, the more
 // clipping can pay.
 Shares Candidate(const Grid& grid, int index, int count) {
+  if (grid.is_float()) {
+    // The top levels of E2M1 are far apart, so leaving them unused can pay too.
+    const float share = grid.number == Number::kNvfp4 ? 0.8F + 0.07F * static_cast<float>(index)
+                                                      : std::array{1.0F, 2.0F, 0.5F}.at(index);
+    return {share, share};
+  }
   const float least = grid.bits == 2   ? 0.45F
                       : grid.bits == 3 ? 0.65F
                       : grid.bits == 4 ? 0.8F
@@ -56,6 +69,7 @@ class RowTile {
   RowTile(const at::Tensor& weight, const at::Tensor& source, const Grid& grid,
           const Factor& factor, const QuantizedMatrix& result, int64_t first_row)
       : grid_(grid),
+        run_(SearchedGroup(grid) > 0 ? grid.group_size : std::gcd(grid.group_size, 128)),
         rows_(std::min(kSolvedRows, weight.size(0) - first_row)),
         order_(factor.order().const_data_ptr<int64_t>(), weight.size(1)),
         feedback_(View(factor.feedback())),
@@ -79,7 +93,6 @@ class RowTile {
     std::vector<std::vector<int64_t>> members(scales_.columns);
     for (int64_t k = 0; k < std::ssize(order_); ++k) members[order_[k] / size].push_back(k);
     std::vector<Grids> chosen;
-    const std::vector<float> no_feedback(size);
     std::vector<float> importance(size);
     for (int64_t group = 0; group < scales_.columns; ++group) {
       for (int64_t i = 0; i < size; ++i) {
@@ -87,15 +100,15 @@ class RowTile {
         importance[i] = importance_[members[group][i]];
       }
       ColumnRun plain = RunAt(0);
-      plain.feedback = no_feedback.data();
-      plain.feedback_stride = 0;
+      plain.columns = size;
+      plain.feedback = nullptr;
       plain.importance = importance.data();
       chosen.push_back(Search(plain, group, candidates));
     }
 
-    Grids grids(size);
-    for (int64_t first = 0; first < std::ssize(order_); first += size) {
-      for (int64_t i = 0; i < size; ++i) {
+    Grids grids(run_);
+    for (int64_t first = 0; first < std::ssize(order_); first += run_) {
+      for (int64_t i = 0; i < run_; ++i) {
         const Grids& own = chosen[order_[first + i] / size];
         grids.scales[i] = own.scales[0];
         grids.lowest[i] = own.lowest[0];
@@ -120,14 +133,15 @@ class RowTile {
 
   // Sets the values of the run of columns from `first`, given all errors before it.
   void TakeInErrors(int64_t first) {
-    std::copy_n(&weights_[first], grid_.group_size, values_.begin());
+    std::copy_n(&weights_[first], run_, values_.begin());
     if (first == 0) return;
-    MultiplyInTask(feedback_.Rows(first, grid_.group_size).Columns(0, first),
-                   AsMatrix(errors_, first), AsMatrix(values_, grid_.group_size), /*add=*/true);
+    MultiplyInTask(feedback_.Rows(first, run_).Columns(0, first), AsMatrix(errors_, first),
+                   AsMatrix(values_, run_), /*add=*/true);
   }
 
   ColumnRun RunAt(int64_t first) {
-    return {.columns = grid_.group_size,
+    return {.grid = grid_,
+            .columns = run_,
             .weights = weights_[first].data(),
             .values = values_[0].data(),
             .feedback = feedback_.Row(first) + first,
@@ -179,23 +193,25 @@ class RowTile {
     for (int64_t row = 0; row < kSolvedRows; ++row) grids.Set(0, row, best[row], stays_zero[row]);
     for (int64_t row = 0; row < rows_; ++row) {
       scales_.Row(row)[group] = best[row].scale;
-      zeros_.Row(row)[group] = static_cast<uint8_t>(-best[row].lowest);
+      zeros_.Row(row)[group] = ZeroPoint(best[row], grid_);
     }
     return grids;
   }
 
   void Commit(int64_t first, const Grids& grids) {
     Round(RunAt(first), grids);
-    for (int64_t i = 0; i < grid_.group_size; ++i) {
+    for (int64_t i = 0; i < run_; ++i) {
       const int64_t column = order_[first + i];
       const int64_t group = column / grid_.group_size;
       for (int64_t row = 0; row < rows_; ++row) {
-        codes_.Row(row)[column] = static_cast<int>(levels_[i][row]) + zeros_.Row(row)[group];
+        codes_.Row(row)[column] = ToCode(levels_[i][row], zeros_.Row(row)[group], grid_);
       }
     }
   }
 
   Grid grid_;
+  // Columns that are rounded at a time.
+  int64_t run_;
   int64_t rows_;
   std::span<const int64_t> order_;
   Matrix feedback_;
@@ -227,16 +243,21 @@ QuantizedMatrix SolveTiles(const at::Tensor& weight, const at::Tensor& source, c
 
 QuantizedMatrix RoundOnFixedGrids(const at::Tensor& weight, const Grid& grid,
                                   const Factor& factor) {
-  constexpr int kCandidates = 16;
   return SolveTiles(weight, weight, grid, factor,
-                    [](RowTile& tile) { tile.RoundOnFixedGrids(kCandidates); });
+                    [&](RowTile& tile) { tile.RoundOnFixedGrids(Candidates(grid, 16)); });
 }
 
 QuantizedMatrix RoundOnSearchedGrids(const at::Tensor& weight, const at::Tensor& source,
                                      const Grid& grid, const Factor& factor) {
-  constexpr int kCandidates = 64;
-  return SolveTiles(weight, source, grid, factor,
-                    [&](RowTile& tile) { tile.RoundOnSearchedGrids(kCandidates); });
+  const int candidates = Candidates(grid, 64);
+  return SolveTiles(weight, source, grid, factor, [&](RowTile& tile) {
+    SearchedGroup(grid) > 0 ? tile.RoundOnSearchedGrids(candidates)
+                            : tile.RoundOnFixedGrids(candidates);
+  });
+}
+
+int64_t SearchedGroup(const Grid& grid) {
+  return grid.number == Number::kFp8 ? 0 : grid.group_size;
 }
 
 }  // namespace quarry

@@ -13,9 +13,12 @@ namespace quarry {
 QuantizedMatrix RoundOnFixedGrids(const at::Tensor& weight, const Grid& grid, const Factor& factor);
 
 // Rounds each group on many grids, feedback included, and keeps the one that adds least to
-// the layer's output error. The factor must keep groups together. The groups that are all zero in
-// `source` stay so.
+// the layer's output error. The factor must keep SearchedGroup(grid) columns together. The groups
+// that are all zero in `source` stay so.
 QuantizedMatrix RoundOnSearchedGrids(const at::Tensor& weight, const at::Tensor& source,
                                      const Grid& grid, const Factor& factor);
+
+// Zero for FP8, whose levels are spaced alike on any scale: it gets RoundOnFixedGrids.
+int64_t SearchedGroup(const Grid& grid);
 
 }  // namespace quarry

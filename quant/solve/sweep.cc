@@ -3,33 +3,15 @@
 #include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros.h>
 
-#include <format>
-
 #include "model/cpu/matmul.h"
-#include "model/cpu/parallel.h"
 #include "quant/cpu/byte_product.h"
 #include "quant/solve/heads.h"
+#include "quant/solve/hessian.h"
 #include "quant/solve/round_matrix.h"
 #include "quant/stored_states.h"
 
 namespace quarry {
 namespace {
-
-// sum += xᵀ * x, in the tiles on and below the diagonal only. In fp32: a few tokens would set
-// the range of bytes, by their squares.
-void AddLowerProducts(const at::Tensor& x, const at::Tensor& sum) {
-  const int64_t size = x.size(1);
-  const int64_t edge = size <= 2048 ? 192 : 512;
-  const int64_t tiles = CeilDiv(size, edge);
-  ParallelFor(tiles * tiles, [&, all = View(x)](int64_t i) {
-    const int64_t row = i / tiles * edge;
-    const int64_t column = i % tiles * edge;
-    if (column > row) return;
-    const Tile tile{row, std::min(edge, size - row), column, std::min(edge, size - column)};
-    MultiplyInTask(all.Columns(tile.row, tile.rows).Transposed(),
-                   all.Columns(tile.column, tile.columns), tile.Of(View(sum)), /*add=*/true);
-  });
-}
 
 class Sweep {
  public:
@@ -37,7 +19,7 @@ class Sweep {
       : problem_(problem),
         monitor_(monitor),
         refit_(refit),
-        source_(problem.architecture, problem.block, problem.load, CpuOps(), problem.product_type),
+        source_(problem.architecture, problem.unit, problem.load, CpuOps(), problem.product_type),
         block_(source_),
         clean_(source_, problem.clean),
         actual_(block_, problem.hidden) {}
@@ -58,7 +40,10 @@ class Sweep {
   }
 
  private:
-  bool AddsToResidual(int set) const { return block_.sets()[set].adds_to_residual; }
+  // With nothing in between, so that it can be fitted to what the residual stream lacks.
+  bool AddsToResidual(int set) const {
+    return block_.sets()[set].adds_to_residual() && block_.sets()[set].norm_after.empty();
+  }
 
   // There is nothing to undo before the first quantized set of a chain.
   bool Fits(int set) const {
@@ -71,6 +56,7 @@ class Sweep {
     // The last set's target is the block's.
     const int compared = set + (AddsToResidual(set) ? 1 : 0);
     if (Fits(set) && compared < block_.set_count()) clean_.AdvanceTo(compared, monitor_.scratch());
+    for (int passed = 0; passed < clean_.set(); ++passed) source_.SetProduct(passed, nullptr);
     if (summed_ == 0) {
       const int64_t shortfalls = AddsToResidual(set) ? layers.outputs() : layers.inputs;
       hessian_ = at::zeros({layers.inputs, layers.inputs});
@@ -84,7 +70,7 @@ class Sweep {
         ByteRows(shortfall, ChannelSteps(shortfall, actual_.tokens()))
             .TransposedTimes(input, cross_, /*add=*/true);
       }
-      AddLowerProducts(input, hessian_);
+      AddToHessian(input, hessian_);
       summed_ += std::ssize(slice);
       const double part = static_cast<double>(summed_) / static_cast<double>(samples.size());
       monitor_.ReportProgress((std::ssize(solved_) + part) / std::ssize(problem_.grids),
@@ -113,24 +99,22 @@ class Sweep {
   }
 
   QuantizedMatrix Solve(int set, const Grid& grid) {
-    // The fewer the tokens for each input, the more of the sums is chance, which the solution must
-    // not follow.
-    const auto tokens = static_cast<double>(actual_.samples() * actual_.tokens());
-    const double damping = std::max(0.01, 16 * static_cast<double>(hessian_.size(0)) / tokens);
-    const Factor factor(hessian_.tril_().add(hessian_.tril(-1).t()), refit_ ? grid.group_size : 0,
-                        damping);
-    if (factor.damping() > damping) {
-      monitor_.Log(std::format("the inputs of {} are nearly singular, so damping rose to {:g}",
-                               block_.sets()[set].layers.front().name, factor.damping()));
-    }
-    const at::Tensor weight = LoadMatrix(block_.sets()[set], problem_.load);
+    const LayerSet& layers = block_.sets()[set];
+    // Memory is at its peak here, and this product is about to be replaced.
+    block_.SetProduct(set, nullptr);
+    const Factor factor =
+        FactorFor(layers.layers.front().name, std::exchange(hessian_, {}),
+                  actual_.samples() * actual_.tokens(), refit_ ? SearchedGroup(grid) : 0, monitor_);
+    const at::Tensor weight = LoadMatrix(layers, problem_.load);
     if (!refit_) return RoundOnFixedGrids(weight, grid, factor);
     at::Tensor fitted = weight;
     if (Fits(set)) {
-      const at::Tensor change = factor.Solve(cross_);
+      const at::Tensor change = factor.Solve(std::exchange(cross_, {}));
       fitted = (AddsToResidual(set) ? change : Multiply(weight, change)).add_(weight);
     }
-    if (set != 0) return RoundOnSearchedGrids(fitted, weight, grid, factor);
+    if (layers.role != LayerSet::kIntoMixer) {
+      return RoundOnSearchedGrids(fitted, weight, grid, factor);
+    }
     return RoundByHeads(fitted, grid, HeadHessians(problem_, source_),
                         [&](const at::Tensor& rows, const at::Tensor& values) {
                           return RoundOnSearchedGrids(values, weight.index_select(0, rows), grid,
@@ -147,7 +131,7 @@ class Sweep {
 
   void Restore(const fs::path& path) {
     const TensorIndex saved = ReadSafetensorsIndex(path);
-    solved_ = LoadSets(saved);
+    solved_ = LoadSets(saved, problem_.grids);
     hessian_ = LoadTensor(saved.at("hessian"));
     cross_ = LoadTensor(saved.at("cross"));
     summed_ = ReadValues<int64_t>(saved.at("summed")).at(0);

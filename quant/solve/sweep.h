@@ -1,6 +1,6 @@
 #pragma once
 
-#include "quant/method.h"
+#include "quant/problem.h"
 
 namespace quarry {
 

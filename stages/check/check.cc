@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "model/layers.h"
 #include "proto/tasks.pb.h"
 #include "stages/source_tensors.h"
 #include "stages/stages.h"
@@ -35,15 +36,21 @@ bool IsSound(const StoredTensor& tensor) {
 
 void RunCheck(JobContext& job) {
   const auto task = job.Settings<proto::CheckTask>();
+  const TensorShapes used = ModelTensors(ArchitectureFromJson(task.weights().architecture()));
+  const proto::SourceFile& file = task.weights().files(task.file());
+  TensorIndex tensors = LocateTensors(task.weights());
+  std::erase_if(tensors, [&](const auto& tensor) {
+    return tensor.second.path != file.path() || !used.contains(tensor.first);
+  });
   double done = 0;
-  for (const auto& [name, tensor] : LocateTensors(task.tensors())) {
+  for (const auto& [name, tensor] : tensors) {
     if (!IsSound(tensor)) {
       throw InputError(
           "{} in {} has a weight that is NaN, infinite or beyond 65,536; download or copy the "
           "file again, or mend the checkpoint",
-          name, task.tensors().at(name).file().name());
+          name, file.name());
     }
-    job.ReportProgress(++done / task.tensors_size(), std::nullopt);
+    job.ReportProgress(++done / static_cast<double>(tensors.size()), std::nullopt);
   }
 }
 

@@ -5,11 +5,15 @@
 
 #include "base/text.h"
 #include "stages/formats/auto_round/auto_round.h"
+#include "stages/formats/awq/awq.h"
+#include "stages/formats/compressed_tensors/compressed_tensors.h"
+#include "stages/formats/gptq/gptq.h"
 
 namespace quarry {
 
 const Format& FindFormat(std::string_view name) {
-  const std::array formats = {&AutoRoundFormat()};
+  const std::array formats = {&AutoRoundFormat(), &GptqFormat(), &AwqFormat(),
+                              &CompressedTensorsFormat()};
   std::vector<std::string> names(formats.size());
   std::ranges::transform(formats, names.begin(), &Format::name);
   return **std::ranges::find(formats, Choose("output format", name, names), &Format::name);

@@ -1,42 +1,71 @@
 #include "model/cpu/matmul.h"
+#include "model/ends.h"
+#include "model/mixture.h"
+#include "model/sizes.h"
 #include "quant/stored_states.h"
 #include "stages/hidden.h"
 #include "stages/job_weights.h"
+#include "stages/messages.h"
 #include "stages/stages.h"
 
 namespace quarry {
 namespace {
 
+// Gives the result for some of the job's samples.
+using Step = std::function<at::Tensor(int64_t first, int64_t count)>;
+
+Step UnitStep(const JobWeights& weights, const Unit& unit, const TensorParts& hidden,
+              at::ScalarType product_type, bool as_stored) {
+  const Architecture& a = weights.architecture();
+  if (unit.span == Unit::kExperts) {
+    return [hidden, mixture = Mixture(a, unit.block, weights.loader(), CpuOps(), product_type)](
+               int64_t first, int64_t count) mutable {
+      return mixture.Forward(hidden.Load(first, count));
+    };
+  }
+  return [=, block = Block(a, unit, weights.loader(), CpuOps(), product_type)](int64_t first,
+                                                                               int64_t count) {
+    const at::Tensor x = hidden.Load(first, count);
+    if (!as_stored) return block.Forward(x);
+    return AdvanceAsStored(block, block.Begin(x), 0, block.set_count()).residual;
+  };
+}
+
+Step TokenStep(const JobWeights& weights, const proto::ForwardTask& task, const TensorParts& tokens,
+               const JobContext& job) {
+  const Architecture& a = weights.architecture();
+  const StoredTensor& embedding = weights.Stored(a.embedding());
+  const auto ids = [tokens, start = task.first_sample()](int64_t first, int64_t count) {
+    return tokens.Load(start + first, count);
+  };
+  if (!task.mtp_input()) {
+    return [=](int64_t first, int64_t count) { return Embed(a, embedding, ids(first, count)); };
+  }
+  return [ids, hidden = OpenParts(job, "hidden"), join = MtpInput(a, embedding, weights.loader())](
+             int64_t first, int64_t count) {
+    return join(ids(first, count), hidden.Load(first, count));
+  };
+}
+
 void Forward(JobContext& job, at::ScalarType product_type, at::ScalarType stored_type) {
   const auto task = job.Settings<proto::ForwardTask>();
   const JobWeights weights(task.weights(), job);
-  const Architecture& architecture = weights.architecture();
-  std::optional<Block> block;
-  if (task.has_block()) {
-    block.emplace(architecture, task.block(), weights.loader(), CpuOps(), product_type);
-  }
-  const auto step = [&](const at::Tensor& x) {
-    if (!block) {
-      const at::Tensor ids = x.to(at::kLong);
-      return GatherRows(weights.Stored(architecture.embedding),
-                        std::span(ids.const_data_ptr<int64_t>(), ids.numel()));
-    }
-    if (!job.inputs().contains("quantized")) return block->Forward(x);
-    // The tune job may have made this result on its way, and both must give the same bytes.
-    return AdvanceAsStored(*block, block->Begin(x), 0, block->set_count()).residual;
-  };
-
+  const Unit unit = FromMessage(task.unit());
   const TensorParts input =
-      block ? OpenParts(job, "hidden") : OpenParts(job, "tokens", kTokensFile);
-  const int64_t samples = block ? input.shape()[0] : task.samples();
+      task.has_unit() ? OpenParts(job, "hidden") : OpenParts(job, "tokens", kTokensFile);
+  // The tune job may have made this result on its way, and both must give the same bytes.
+  const bool as_stored = !job.Parts("quantized", kQuantizedFile).empty();
+  const Step step = task.has_unit() ? UnitStep(weights, unit, input, product_type, as_stored)
+                                    : TokenStep(weights, task, input, job);
+
+  const int64_t samples = task.has_unit() ? input.shape()[0] : task.samples();
   const int64_t tokens = input.shape()[1];
-  const int64_t slice = SliceSamples(tokens);
-  HiddenWriter output(task.block(), stored_type);
-  output.AddPart(job.Output(kHiddenFile), {samples, tokens, architecture.width});
+  const int64_t slice = ForwardSamples(unit, tokens);
+  HiddenWriter output(UnitName(weights.architecture(), unit), stored_type);
+  output.AddPart(job.Output(kHiddenFile), {samples, tokens, weights.architecture().width});
   for (int64_t first = 0; first < samples; first += slice) {
     job.ReportProgress(static_cast<double>(first) / samples, std::nullopt);
-    output.Write(first,
-                 step(input.Load(task.first_sample() + first, std::min(slice, samples - first))));
+    output.Write(first, step(first, std::min(slice, samples - first)));
   }
 }
 

@@ -18,7 +18,7 @@ const Format& FormatOf(const Task& task) {
 
 void RunPack(JobContext& job) {
   const auto task = job.Settings<proto::PackTask>();
-  FormatOf(task).Pack(task, ReadQuantizedLayers(job.Input("quantized", kQuantizedFile)), job);
+  FormatOf(task).Pack(task, ReadSafetensorsIndex(job.Input("quantized", kQuantizedFile)), job);
 }
 
 void RunAssemble(JobContext& job) {

@@ -7,6 +7,9 @@
 #include "model/cpu/kernels.h"
 #include "model/cpu/matmul.h"
 #include "model/cpu/parallel.h"
+#include "model/decoder.h"
+#include "model/ends.h"
+#include "model/sizes.h"
 #include "model/tensor_io.h"
 #include "stages/job_weights.h"
 #include "stages/stages.h"
@@ -19,34 +22,25 @@ class Writer {
  public:
   explicit Writer(const JobWeights& weights)
       : architecture_(weights.architecture()),
-        embedding_(weights.Stored(architecture_.embedding)),
-        norm_(weights.loader()(architecture_.final_norm).to(at::kFloat)),
-        head_(weights.loader()(architecture_.head).to(FastProductType())) {
-    for (int64_t i = 0; i < architecture_.blocks; ++i) {
-      blocks_.emplace_back(architecture_, i, weights.loader(), CpuOps(), FastProductType());
-    }
-  }
+        embedding_(weights.Stored(architecture_.embedding())),
+        norm_(architecture_, weights.loader(), architecture_.final_norm()),
+        head_(weights.loader()(architecture_.head()).to(FastProductType())),
+        decoder_(architecture_, MainUnits(architecture_), weights.loader(), FastProductType()) {}
 
-  void Begin(int64_t samples, int64_t tokens) {
-    caches_.clear();
-    for (size_t i = 0; i < blocks_.size(); ++i)
-      caches_.emplace_back(architecture_, samples, tokens);
-  }
+  void Begin(int64_t tokens) { decoder_.BeginSamples(tokens); }
 
   // The logits that follow each sample's next token.
-  at::Tensor Read(std::span<const int64_t> tokens) {
-    at::Tensor x = GatherRows(embedding_, tokens).unsqueeze(1);
-    for (size_t i = 0; i < blocks_.size(); ++i) x = blocks_[i].Forward(x, &caches_[i]);
-    return CpuOps().Linear(CpuOps().Norm(x.squeeze(1), norm_, architecture_.norm_epsilon), head_);
+  at::Tensor Read(const at::Tensor& tokens) {
+    const at::Tensor x = decoder_.Forward(Embed(architecture_, embedding_, tokens.unsqueeze(1)));
+    return Logits(architecture_, norm_(x), head_);
   }
 
  private:
   const Architecture& architecture_;
   const StoredTensor& embedding_;
-  at::Tensor norm_;
+  RmsNorm norm_;
   at::Tensor head_;
-  std::vector<Block> blocks_;
-  std::vector<KeyValueCache> caches_;
+  Decoder decoder_;
 };
 
 // At temperature 1: the model's own distribution is the one that it should keep.
@@ -86,11 +80,11 @@ void RunSample(JobContext& job) {
       randoms.emplace_back(seed);
     }
     std::vector<int64_t> tokens(count, task.first_token());
-    writer.Begin(count, length);
+    writer.Begin(length);
     for (int64_t position = 0;; ++position) {
       text.narrow(0, first, count).select(1, position).copy_(at::tensor(tokens));
       if (position + 1 == length) break;
-      const at::Tensor logits = writer.Read(tokens);
+      const at::Tensor logits = writer.Read(at::tensor(tokens));
       ParallelFor(count, [&, rows = View(logits)](int64_t i) {
         tokens[i] = Draw(std::span(rows.Row(i), rows.columns), randoms[i]);
       });

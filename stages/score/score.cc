@@ -5,6 +5,9 @@
 #include "model/cpu/kernels.h"
 #include "model/cpu/matmul.h"
 #include "model/cpu/parallel.h"
+#include "model/ends.h"
+#include "model/sizes.h"
+#include "quant/quantized_matrix.h"
 #include "stages/hidden.h"
 #include "stages/job_weights.h"
 #include "stages/stages.h"
@@ -58,25 +61,30 @@ class Head {
  public:
   Head(const proto::Weights& weights, const JobContext& job, const std::string& input)
       : weights_(weights, job),
+        architecture_(weights_.architecture()),
         hidden_(OpenParts(job, input)),
-        norm_(weights_.loader()(weights_.architecture().final_norm).to(at::kFloat)) {}
+        norm_(architecture_, weights_.loader(), architecture_.final_norm()),
+        quantized_(weights_.Quantized(architecture_.head_layer)) {}
 
-  int64_t vocabulary() const { return weights_.architecture().vocabulary; }
+  int64_t vocabulary() const { return architecture_.vocabulary; }
 
   void Take(int64_t first_sample, int64_t count) {
-    rows_ = CpuOps().Norm(hidden_.Load(first_sample, count).flatten(0, 1), norm_,
-                          weights_.architecture().norm_epsilon);
+    rows_ = norm_(hidden_.Load(first_sample, count));
   }
 
-  at::Tensor Logits(int64_t first_token) const {
-    const StoredTensor& head = weights_.Stored(weights_.architecture().head);
-    return CpuOps().Linear(rows_, LoadRows(head, first_token, kVocabularyRange).to(at::kFloat));
+  at::Tensor LogitsFrom(int64_t first_token) const {
+    const at::Tensor head =
+        quantized_ ? DequantizeRows(*quantized_, first_token, kVocabularyRange)
+                   : LoadRows(weights_.Stored(architecture_.head()), first_token, kVocabularyRange);
+    return Logits(architecture_, rows_, head.to(at::kFloat));
   }
 
  private:
   JobWeights weights_;
+  const Architecture& architecture_;
   TensorParts hidden_;
-  at::Tensor norm_;
+  RmsNorm norm_;
+  std::optional<QuantizedLayer> quantized_;
   at::Tensor rows_;
 };
 
@@ -98,8 +106,8 @@ void ScoreSlice(const Head& source, const Head& output, const at::Tensor& tokens
   std::vector<Prediction> expected(rows);
   std::vector<Prediction> found(rows);
   for (int64_t first = 0; first < source.vocabulary(); first += kVocabularyRange) {
-    const at::Tensor source_logits = source.Logits(first);
-    const at::Tensor logits = output.Logits(first);
+    const at::Tensor source_logits = source.LogitsFrom(first);
+    const at::Tensor logits = output.LogitsFrom(first);
     ParallelRows(rows, logits.size(1), [&, a = View(source_logits), b = View(logits)](int64_t i) {
       expected[i].Add(std::span(a.Row(i), a.columns), b.Row(i), first, next_token(i));
       found[i].Add(std::span(b.Row(i), b.columns), a.Row(i), first, next_token(i));

@@ -4,6 +4,7 @@
 #include "quant/stored_states.h"
 #include "stages/hidden.h"
 #include "stages/job_weights.h"
+#include "stages/messages.h"
 #include "stages/stages.h"
 
 namespace quarry {
@@ -11,37 +12,32 @@ namespace quarry {
 void RunTune(JobContext& job) {
   const auto task = job.Settings<proto::TuneTask>();
   const JobWeights weights(task.weights(), job);
-  TuningProblem problem{.architecture = weights.architecture(),
-                        .block = task.block(),
-                        .load = weights.loader(),
-                        .product_type = FastProductType(),
-                        .iterations = task.iterations(),
-                        .batch_size = task.batch_size(),
-                        .seed = task.seed()};
-  const std::vector<LayerSet> sets = LayerSets(problem.architecture, problem.block);
-  for (int set = 0; set < std::ssize(sets); ++set) {
-    const auto found = task.layers().find(sets[set].layers.front().name);
-    if (found == task.layers().end()) continue;
-    const proto::Grid& grid = found->second;
-    problem.grids[set] = {static_cast<int>(grid.bits()), grid.group_size(), grid.symmetric()};
-  }
+  TuningProblem problem{
+      .architecture = weights.architecture(),
+      .unit = FromMessage(task.unit()),
+      .load = weights.loader(),
+      .load_rows = [&](const std::string& name, int64_t first,
+                       int64_t count) { return LoadRows(weights.Stored(name), first, count); },
+      .product_type = FastProductType(),
+      .iterations = task.iterations(),
+      .batch_size = task.batch_size(),
+      .seed = task.seed()};
+  problem.grids = SetGrids(LayerSets(problem.architecture, problem.unit), task.layers());
   const MethodDescription& method = FindMethod(task.method());
   TORCH_CHECK(method.version == task.method_version(), "this worker has another version of ",
               task.method(), "; use the coordinator's build");
-  if (method.reads_hidden) problem.hidden = OpenParts(job, "hidden");
-  if (method.reads_clean) problem.clean = OpenParts(job, "clean");
-  if (method.reads_target) problem.target = OpenParts(job, "target");
-  HiddenWriter next(problem.block, kStoredType);
+  const auto open = [&](const char* name) {
+    return job.Parts(name, kHiddenFile).empty() ? TensorParts() : OpenParts(job, name);
+  };
+  problem.hidden = open("hidden");
+  problem.clean = open("clean");
+  problem.target = open("target");
+  HiddenWriter next(UnitName(problem.architecture, problem.unit), kStoredType);
   for (size_t part = 0; const fs::path& path : job.ByProducts(kHiddenFile)) {
     next.AddPart(path, problem.hidden.parts().at(part++).type.shape);
     problem.pass_on = std::bind_front(&HiddenWriter::Write, &next);
   }
-
-  QuantizedLayers layers;
-  for (const auto& [set, matrix] : Quantize(method.name, problem, job)) {
-    layers.merge(ToLayers(matrix, sets[set]));
-  }
-  WriteQuantizedLayers(job.Output(kQuantizedFile), layers);
+  WriteQuantizedLayers(job.Output(kQuantizedFile), Quantize(method.name, problem, job));
 }
 
 }  // namespace quarry

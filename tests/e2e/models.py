@@ -1,6 +1,7 @@
 """Tiny random models, and tokenizers in each family's style."""
 
 import functools
+import json
 
 import torch
 from tokenizers import (
@@ -13,7 +14,7 @@ from tokenizers import (
     processors,
     trainers,
 )
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 from bench.judge import wikitext
 
@@ -38,7 +39,7 @@ MIXED = [
 
 @functools.cache
 def tokenizer(style):
-    sentencepiece = style in ("llama2", "metaspace")
+    sentencepiece = style in ("llama2", "metaspace", "gemma")
     special = ["<unk>", "<s>"]
     if sentencepiece:
         made = Tokenizer(models.BPE(unk_token="<unk>", byte_fallback=True, fuse_unk=True))
@@ -72,6 +73,9 @@ def tokenizer(style):
             [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
         )
         made.pre_tokenizer = None
+    if style == "gemma":
+        made.normalizer = normalizers.Replace(" ", "▁")
+        made.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
     if style == "metaspace":
         made.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
     made.add_special_tokens(
@@ -93,12 +97,23 @@ def make_model(folder, family="llama", dtype=torch.bfloat16, shard=None, seed=0,
         "initializer_range": 0.08,
         "bos_token_id": 1,
         "eos_token_id": 1,
+        "pad_token_id": None,
     }
     torch.manual_seed(seed)
-    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **shapes | settings))
-    for parameter in model.parameters():
+    if tower := settings.pop("vision_config", None):
+        config = AutoConfig.for_model(family, text_config=shapes | settings, vision_config=tower)
+        model = AutoModelForImageTextToText.from_config(config)
+    else:
+        model = AutoModelForCausalLM.from_config(AutoConfig.for_model(family, **shapes | settings))
+    for name, parameter in model.named_parameters():
         if parameter.dim() == 1:  # Norms of one and biases of zero would hide their own loss.
             parameter.data += 0.3 * torch.randn_like(parameter)
+        if name.endswith("A_log"):  # So would a state that is gone after one token.
+            parameter.data -= torch.linspace(0, 7, len(parameter))
     model.to(dtype).save_pretrained(folder, max_shard_size=shard or "1GB")
+    if tower and family.startswith("qwen"):
+        processor = {"processor_class": "Qwen3VLProcessor"}
+        processor["image_processor_type"] = "Qwen2VLImageProcessor"
+        (folder / "preprocessor_config.json").write_text(json.dumps(processor))
     tokenizer("qwen").save(str(folder / "tokenizer.json"))
     return folder

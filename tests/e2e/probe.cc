@@ -1,12 +1,13 @@
 // probe tokens TOKENIZER_JSON TEXTS_JSON   prints each text's ids, after the tokenizer's prefix
-// probe logits MODEL_FOLDER IDS OUT        reads and writes one-tensor safetensors files
+// probe logits MODEL_FOLDER IDS OUT        writes "logits", and "draft" from any MTP head
 
 #include <algorithm>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "model/block.h"
 #include "model/checkpoint.h"
+#include "model/decoder.h"
+#include "model/ends.h"
 #include "model/tensor_io.h"
 #include "model/tokenizer/tokenizer.h"
 
@@ -34,10 +35,18 @@ void WriteLogits(const fs::path& model, const fs::path& ids_file, const fs::path
     return LoadTensor(checkpoint.tensors.at(name)).to(at::kFloat);
   };
   const at::Tensor ids = LoadTensor(OpenTensorFile(ids_file));
-  at::Tensor x = load(a.embedding).index_select(0, ids.flatten()).unflatten(0, ids.sizes());
-  for (int64_t i = 0; i < a.blocks; ++i) x = Block(a, i, load, CpuOps(), at::kFloat).Forward(x);
-  x = CpuOps().Norm(x.flatten(0, 1), load(a.final_norm), a.norm_epsilon);
-  SaveTensors(out, {{"logits", CpuOps().Linear(x, load(a.head)).unflatten(0, ids.sizes())}});
+  const StoredTensor& embedding = checkpoint.tensors.at(a.embedding());
+  const auto logits = [&](const at::Tensor& x, const std::string& norm) {
+    return Logits(a, RmsNorm(a, load, norm)(x), load(a.head())).unflatten(0, ids.sizes());
+  };
+  const at::Tensor x = Decoder(a, MainUnits(a), load, at::kFloat).Forward(Embed(a, embedding, ids));
+  std::map<std::string, at::Tensor> tensors = {{"logits", logits(x, a.final_norm())}};
+  if (a.has_mtp()) {
+    const at::Tensor joined = MtpInput(a, embedding, load)(ids, x);
+    tensors["draft"] =
+        logits(Decoder(a, MtpUnits(a), load, at::kFloat).Forward(joined), kMtpFinalNorm);
+  }
+  SaveTensors(out, tensors);
 }
 
 }  // namespace

@@ -62,15 +62,16 @@ def test_mistakes_on_the_command_line(quarry, recipe):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"model_type": "mamba"}, ["'mamba'", "llama, qwen2, qwen3"]),
+        ({"model_type": "mamba"}, ["'mamba'", "llama, mistral", "qwen3_5"]),
         ({"hidden_act": "gelu"}, ["hidden_act", "not implemented", "silu"]),
-        ({"rope_scaling": {"type": "longrope"}}, ["longrope", "not implemented"]),
+        ({"rope_scaling": {"type": "proportional"}}, ["proportional", "not implemented"]),
+        (
+            {"rope_scaling": {"type": "longrope", "long_factor": [1]}},
+            ["long_factor", "16 positive"],
+        ),
         ({"partial_rotary_factor": 0.5}, ["partial_rotary_factor"]),
         ({"layer_types": ["sliding_attention"] * 3}, ["layer_types"]),
-        (
-            {"model_type": "qwen2", "use_sliding_window": True, "max_window_layers": 1},
-            ["use_sliding_window"],
-        ),
+        ({"layer_types": ["full_attention"]}, ["1 'layer_types' for 3 blocks"]),
         ({"architectures": ["LlamaForSequenceClassification"]}, ["ForCausalLM"]),
         ({"auto_map": {"AutoModelForCausalLM": "own.Model"}}, ["code of its own"]),
         ({"quantization_config": {}}, ["quantized already"]),

@@ -1,21 +1,21 @@
-"""Quarry's tokens, logits and scores against `tokenizers`, transformers and auto-round."""
+"""Quarry's tokens and scores against `tokenizers`, transformers and auto-round."""
 
 import json
 import random
 import subprocess
 
 import pytest
-import torch
-from harness import PROBE, edit_json
-from models import MIXED, VOCABULARY, make_model, tokenizer
-from safetensors.torch import load_file, save_file
+from families import make_variant
+from harness import PROBE
+from models import MIXED, tokenizer
+from scores import assert_scores_match, held_out, kl_by_name, output
 from tokenizers import Tokenizer
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from bench import inputs, judge
 
 
-@pytest.mark.parametrize("style", ["smollm2", "qwen", "llama3", "llama2", "metaspace"])
+@pytest.mark.parametrize("style", ["smollm2", "qwen", "llama3", "llama2", "metaspace", "gemma"])
 def test_token_ids(style, tmp_path):
     path = judge.smollm2() / "tokenizer.json"
     if style != "smollm2":
@@ -33,78 +33,6 @@ def test_token_ids(style, tmp_path):
     assert not wrong
 
 
-def assert_logits_match(model, ids, folder):
-    save_file({"ids": ids}, folder / "ids")
-    subprocess.check_call([PROBE, "logits", model, folder / "ids", folder / "logits"])
-    with torch.inference_mode():
-        expected = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)(ids).logits
-    error = (load_file(folder / "logits")["logits"] - expected).abs().max()
-    assert error < 1e-4 * expected.abs().max()
-
-
-def rope(kind, **keys):
-    return {"rope_parameters": {"rope_type": kind, "rope_theta": 5e4, "factor": 4.0} | keys}
-
-
-TRAINED = {"original_max_position_embeddings": 64}
-VARIANTS = {
-    "llama": ("llama", {}),
-    "llama-biases-tied": (
-        "llama",
-        {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True, "head_dim": 48},
-    ),
-    "llama-linear": ("llama", rope("linear")),
-    "llama-dynamic": ("llama", rope("dynamic")),
-    "llama-3": ("llama", rope("llama3", low_freq_factor=1.0, high_freq_factor=4.0, **TRAINED)),
-    "qwen2": ("qwen2", {"dtype": torch.float16}),
-    "qwen2-yarn": ("qwen2", rope("yarn", **TRAINED)),
-    "qwen3": ("qwen3", {"dtype": torch.float32}),
-    "qwen3-biases": ("qwen3", {"attention_bias": True, "head_dim": 16}),
-}
-
-
-@pytest.mark.parametrize("variant", VARIANTS)
-def test_logits_of_tiny_models(variant, tmp_path):
-    family, settings = VARIANTS[variant]
-    model = make_model(tmp_path / "model", family, **settings)
-    assert_logits_match(model, torch.randint(VOCABULARY, (2, 150)), tmp_path)
-
-
-def test_logits_with_the_older_rope_spelling(own_model, tmp_path):
-    scaling = {"type": "linear", "factor": 2.0}
-    edit_json(
-        own_model / "config.json", rope_parameters=None, rope_theta=300.0, rope_scaling=scaling
-    )
-    assert_logits_match(own_model, torch.randint(VOCABULARY, (2, 150)), tmp_path)
-
-
-def test_logits_of_smollm2(tmp_path):
-    ids = torch.tensor(inputs.windows(judge.wikitext("test"), 2, 200))
-    assert_logits_match(judge.smollm2(), ids, tmp_path)
-
-
-def assert_scores_match(report, source, out, windows):
-    outputs = report["outputs"]
-    scores = judge.score(source, [out / output["name"] for output in outputs], windows)
-    for output, expected in zip(outputs, scores, strict=True):
-        found = output["eval"]
-        print(output["name"], found, expected)
-        assert found["kl"] == pytest.approx(expected.kl, rel=0.02)
-        assert found["perplexity"] == pytest.approx(expected.perplexity, rel=0.005)
-        assert found["source_perplexity"] == pytest.approx(expected.source_perplexity, rel=0.005)
-        assert found["top1"] == pytest.approx(expected.top1, abs=0.01)
-        assert output["bytes"] == sum(f.stat().st_size for f in (out / output["name"]).iterdir())
-
-
-def output(name, **quantize):
-    return {"format": "auto_round", "name": name, "quantize": quantize}
-
-
-def held_out(count, tokens):
-    ids = tokenizer("qwen").encode(judge.wikitext("valid")[:60_000]).ids[16 * 64 :]
-    return [ids[i * tokens : (i + 1) * tokens] for i in range(count)]
-
-
 @pytest.mark.parametrize("symmetric", [True, False])
 def test_every_scheme_loads_and_tuning_beats_rounding(quarry, recipe, tiny, symmetric):
     methods = ["rtn", "autoround", "gptq", "refit"]
@@ -116,15 +44,14 @@ def test_every_scheme_loads_and_tuning_beats_rounding(quarry, recipe, tiny, symm
     quarry.write(recipe | {"outputs": outputs, "eval": {"samples": 8}})
     report = quarry.run("--set", "quantize.iterations=60")
     assert_scores_match(report, tiny, quarry.out, held_out(8, 64))
-    kl = {output["name"]: output["eval"]["kl"] for output in report["outputs"]}
+    kl = kl_by_name(report)
     assert kl["rtn2"] > kl["rtn3"] > kl["rtn4"] > kl["rtn8"]
     assert all(kl[f"{m}{bits}"] < kl[f"rtn{bits}"] for m in methods[1:] for bits in (2, 3, 4))
 
 
 @pytest.mark.parametrize("variant", ["llama-biases-tied", "qwen2", "qwen3"])
 def test_mixed_layers_of_sharded_sources_load(quarry, recipe, variant, tmp_path):
-    family, settings = VARIANTS[variant]
-    model = make_model(tmp_path / "model", family, shard="300KB", **settings)
+    model = make_variant(tmp_path / "model", variant, shard="300KB")
     rules = {
         "chain": 2,
         "skip": ["model.layers.0.self_attn.*", "model.layers.1.*"],

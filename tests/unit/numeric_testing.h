@@ -35,10 +35,16 @@ struct RandomModel {
     at::manual_seed(0);
     architecture.blocks = 1;
     architecture.norm_epsilon = 1e-5F;
-    for (int64_t pair = 0; pair < architecture.head_width / 2; ++pair) {
-      architecture.rope_frequencies.push_back(std::pow(0.7F, static_cast<float>(pair)));
+    if (architecture.mixing.empty()) architecture.mixing = {Mixing::kFull};
+    architecture.has_experts = {architecture.experts.count > 0};
+    // Half of the channels turn if attention is gated, as in Qwen3.5.
+    const int64_t pairs = architecture.head_width / (architecture.gated_attention ? 4 : 2);
+    architecture.rope = {};
+    for (int64_t pair = 0; pair < pairs; ++pair) {
+      architecture.rope.frequencies.push_back(std::pow(0.7F, static_cast<float>(pair)));
     }
-    for (const auto& [name, shape] : BlockTensors(architecture, 0)) {
+    architecture.window_rope = architecture.rope;
+    for (const auto& [name, shape] : ModelTensors(architecture)) {
       tensors[name] = at::randn(shape).mul(0.1).add(name.ends_with("norm.weight") ? 1 : 0);
     }
   }
@@ -48,7 +54,7 @@ struct RandomModel {
   }
 
   Block MakeBlock(const Ops& ops, at::ScalarType type = at::kFloat) const {
-    return {architecture, 0, loader(), ops, type};
+    return {architecture, MainUnits(architecture).front(), loader(), ops, type};
   }
 
   Architecture architecture;

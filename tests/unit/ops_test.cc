@@ -1,7 +1,9 @@
 #include <ATen/Parallel.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/tensor.h>
 
 #include "model/cpu/kernels.h"
+#include "model/mixture.h"
 #include "tests/unit/numeric_testing.h"
 
 namespace quarry {
@@ -26,28 +28,47 @@ void ExpectLikePlain(const at::Tensor& x, const Operation& operation, double tol
   EXPECT_LT(RelativeError(gradient, expected_gradient), tolerance);
 }
 
-Architecture OddShapes() {
-  return {.width = 52,
-          .mlp_width = 70,
-          .heads = 6,
-          .kv_heads = 2,
-          .head_width = 22,
-          .qk_norm = true,
-          .qkv_bias = true,
-          .output_bias = true,
-          .mlp_bias = true};
+// One block of each kind.
+std::vector<Architecture> OddShapes() {
+  const Architecture plain{.width = 52,
+                           .mlp_width = 70,
+                           .heads = 6,
+                           .kv_heads = 2,
+                           .head_width = 22,
+                           .qk_norm = true,
+                           .qkv_bias = true,
+                           .output_bias = true,
+                           .mlp_bias = true};
+  std::vector<Architecture> all(5, plain);
+  all[1].gated_attention = true;
+  all[2].mixing = {Mixing::kWindowed};
+  all[2].window = 5;
+  all[2].sandwich_norms = true;
+  all[2].activation = Activation::kGelu;
+  for (const int i : {3, 4}) {
+    all[i].mixing = {Mixing::kDelta};
+    all[i].delta = {2, 6, 10, 14, 4, /*interleaved=*/i == 4};
+  }
+  return all;
 }
 
 class Fused : public OnEachTarget {};
 QUARRY_ON_EACH_TARGET(Fused);
 
-TEST_P(Fused, NormAndSwiGlu) {
+TEST_P(Fused, NormAndGlu) {
   for (const int64_t width : {2, 30, 64, 102}) {
     const at::Tensor weight = at::randn({width});
     const at::Tensor x = at::randn({9, width});
     ExpectLikePlain(
         x, [&](const Ops& ops, const at::Tensor& in) { return ops.Norm(in, weight, 0.1F); });
-    ExpectLikePlain(x.mul(40), [](const Ops& ops, const at::Tensor& in) { return ops.SwiGlu(in); });
+    for (const Activation activation :
+         {Activation::kSilu, Activation::kGelu, Activation::kSigmoid}) {
+      for (const double size : {1, 40}) {
+        ExpectLikePlain(x.mul(size), [&](const Ops& ops, const at::Tensor& in) {
+          return ops.Glu(in, activation);
+        });
+      }
+    }
   }
 }
 
@@ -62,8 +83,8 @@ TEST_P(Fused, RotateWithAndWithoutHeadNorms) {
 }
 
 TEST_P(Fused, AttendAcrossTileEdges) {
-  for (const Heads heads :
-       {Heads{1, 1, 8, 2}, Heads{6, 2, 20, 33}, Heads{2, 2, 16, 97}, Heads{16, 1, 4, 25}}) {
+  for (const Heads heads : {Heads{1, 1, 8, 2}, Heads{6, 2, 20, 33}, Heads{2, 2, 16, 97},
+                            Heads{16, 1, 4, 25}, Heads{6, 2, 8, 130, 40}, Heads{2, 2, 8, 200, 7}}) {
     const at::Tensor qkv =
         at::randn({2 * heads.tokens, (heads.queries + 2 * heads.keys) * heads.width});
     ExpectLikePlain(qkv.mul(2),
@@ -71,11 +92,62 @@ TEST_P(Fused, AttendAcrossTileEdges) {
   }
 }
 
-TEST_P(Fused, WholeBlock) {
-  const RandomModel model(OddShapes());
-  ExpectLikePlain(at::randn({2, 40, 52}), [&](const Ops& ops, const at::Tensor& x) {
-    return model.MakeBlock(ops).Forward(x);
-  });
+TEST_P(Fused, ConvolveWithinSamples) {
+  const at::Tensor taps = at::randn({4, 37});
+  for (const int64_t tokens : {2, 9}) {
+    ExpectLikePlain(at::randn({3 * tokens, 50}), [&](const Ops& ops, const at::Tensor& x) {
+      return ops.Convolve(x.narrow(1, 0, 37), taps, tokens);
+    });
+  }
+}
+
+TEST_P(Fused, DeltaRuleAcrossChunkEdges) {
+  const DeltaShape shape{2, 4, 12, 20};
+  // From a state that hardly decays to one that is gone after a token.
+  const at::Tensor rates = at::tensor({0.002F, 0.05F, 0.5F, 30.0F});
+  for (const int64_t tokens : {3, 64, 150}) {
+    const Delta delta{shape, tokens, rates, at::randn({4})};
+    const at::Tensor x = at::randn({2 * tokens, 2 * 24 + 80 + 8});
+    const Operation rule = [&](const Ops& ops, const at::Tensor& in) {
+      return ops.DeltaRule(in, delta);
+    };
+    ExpectLikePlain(x, rule, 1e-4);
+    const auto gates = [&](const Ops& ops) {
+      return Differentiate(rule, ops, x).second.slice(1, -8);
+    };
+    EXPECT_LT(RelativeError(gates(CpuOps()), gates(PlainOps())), 1e-3);
+  }
+}
+
+TEST_P(Fused, WholeBlocks) {
+  for (const Architecture& shapes : OddShapes()) {
+    const RandomModel model(shapes);
+    ExpectLikePlain(
+        at::randn({2, 70, 52}),
+        [&](const Ops& ops, const at::Tensor& x) { return model.MakeBlock(ops).Forward(x); }, 5e-5);
+  }
+}
+
+TEST(Mixture, IsTheWeightedSumOfItsExpertsAsBlocks) {
+  Architecture shapes = OddShapes().front();
+  shapes.mlp_bias = false;
+  shapes.experts = {.count = 9, .active = 3, .renormalize = true, .width = 30, .shared_width = 44};
+  const RandomModel model(shapes);
+  const at::Tensor x = at::randn({2, 40, 52});
+  const at::Tensor rows = x.flatten(0, 1);
+  for (const Ops* ops : {&CpuOps(), &PlainOps()}) {
+    Mixture mixture(model.architecture, 0, model.loader(), *ops, at::kFloat);
+    const Routing routing = mixture.Route(x);
+    const at::Tensor expected = rows.clone();
+    for (int64_t expert = 0; expert < 10; ++expert) {
+      const Block block(model.architecture, {0, Unit::kExpert, expert}, model.loader(), PlainOps(),
+                        at::kFloat);
+      const at::Tensor added =
+          block.Forward(x).sub(x).flatten(0, 1).index_select(0, routing.rows[expert]);
+      expected.index_add_(0, routing.rows[expert], added.mul(routing.weights[expert].unsqueeze(1)));
+    }
+    EXPECT_LT(RelativeError(mixture.Forward(x).flatten(0, 1), expected), 1e-5);
+  }
 }
 
 TEST_P(Fused, Reductions) {
@@ -113,13 +185,15 @@ TEST(Linear, MatchesAcrossTileEdgesInBothPrecisions) {
 }
 
 TEST(Block, GivesTheSameTokenByTokenWithACache) {
-  const RandomModel model(OddShapes());
-  const at::Tensor x = at::randn({3, 11, 52});
-  const Block block = model.MakeBlock(CpuOps());
-  KeyValueCache cache(model.architecture, 3, 11);
-  std::vector<at::Tensor> steps;
-  for (const at::Tensor& token : x.split(1, 1)) steps.push_back(block.Forward(token, &cache));
-  EXPECT_LT(RelativeError(at::cat(steps, 1), model.MakeBlock(PlainOps()).Forward(x)), 1e-5);
+  for (const Architecture& shapes : OddShapes()) {
+    const RandomModel model(shapes);
+    const at::Tensor x = at::randn({3, 11, 52});
+    const Block block = model.MakeBlock(CpuOps());
+    MixerCache cache{.capacity = 11};
+    std::vector<at::Tensor> steps;
+    for (const at::Tensor& token : x.split(1, 1)) steps.push_back(block.Forward(token, &cache));
+    EXPECT_LT(RelativeError(at::cat(steps, 1), model.MakeBlock(PlainOps()).Forward(x)), 1e-5);
+  }
 }
 
 TEST(Block, GivesTheSameBitsOnAnyNumberOfThreads) {

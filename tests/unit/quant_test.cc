@@ -1,5 +1,8 @@
+#include <ATen/ops/tensor.h>
 #include <ATen/ops/where.h>
+#include <gmock/gmock.h>
 
+#include "model/mixture.h"
 #include "model/tensor_io.h"
 #include "quant/cpu/byte_product.h"
 #include "quant/cpu/tuned_linear.h"
@@ -72,12 +75,38 @@ TEST_P(Kernels, RoundAndStepAsAutogradDoes) {
   }
 }
 
+TEST_P(Kernels, RoundToTheNearestFloatLevel) {
+  for (const Grid grid : {Grid{8, 192, true, Number::kFp8}, Grid{4, 32, true, Number::kMxfp4},
+                          Grid{4, 16, true, Number::kNvfp4, 64}}) {
+    const at::Tensor weight = at::randn({24, 192}).pow(3).div(10);
+    weight[3].zero_();
+    const QuantizedMatrix matrix = Rounding(weight, grid).Encode();
+    const std::array<float, 256> values = grid.levels().Values();
+    const at::Tensor levels = at::tensor(at::ArrayRef<float>(values)).nan_to_num();
+    const at::Tensor scales = matrix.scales.repeat_interleave(grid.group_size, 1);
+    const at::Tensor least = weight.div(scales).unsqueeze(2).sub(levels).abs().amin(2);
+    EXPECT_TRUE(matrix.Dequantize().sub(weight).div(scales).abs().allclose(least, 1e-4, 1e-4));
+    EXPECT_LT(RelativeError(matrix.Dequantize(), weight), grid.bits == 8 ? 0.03 : 0.17);
+  }
+}
+
+TEST(Minifloat, AgreesWithLibtorch) {
+  for (int code = 0; code < 256; ++code) {
+    const float value = c10::Float8_e4m3fn(code, c10::Float8_e4m3fn::from_bits());
+    ASSERT_EQ(std::isnan(kE4M3.Decode(code)), std::isnan(value));
+    if (std::isnan(value) || value == 0) continue;
+    EXPECT_EQ(kE4M3.Decode(code), value);
+    EXPECT_EQ(kE4M3.Encode(value), code);
+    EXPECT_EQ(kE4M3.Round(value * 0.96F), static_cast<float>(c10::Float8_e4m3fn(value * 0.96F)));
+  }
+}
+
 TEST_P(Kernels, RefinementUndoesWrongCodesAndScales) {
   for (const Grid grid : {Grid{2, 32, true}, Grid{4, 96, false}}) {
     const QuantizedMatrix wanted = Rounding(at::randn({24, 192}), grid).Encode();
-    QuantizedMatrix start{wanted.codes.clone(), wanted.scales.mul(1.02), wanted.zeros};
+    QuantizedMatrix start{grid, wanted.codes.clone(), wanted.scales.mul(1.02), wanted.zeros};
     start.codes.select(1, 7).bitwise_xor_(1);
-    Refinement refinement(start, grid);
+    Refinement refinement(start);
     const at::Tensor found = start.Dequantize();
     const double before = RelativeError(found, wanted.Dequantize());
     for (int step = 0; step < 200; ++step) {
@@ -144,6 +173,7 @@ class TestMonitor final : public Monitor {
  public:
   void ReportProgress(double /*fraction*/, std::optional<double> /*loss*/) override {}
   void Log(std::string_view /*line*/) override {}
+  void Note(std::string_view line) override { notes.emplace_back(line); }
   fs::path scratch() const override { return folder_.path(); }
 
   std::optional<fs::path> saved_state() const override {
@@ -155,6 +185,7 @@ class TestMonitor final : public Monitor {
     if (++saves == kill_at) throw Killed();
   }
 
+  std::vector<std::string> notes;
   int saves = 0;
   int kill_at = 0;
 
@@ -182,6 +213,10 @@ class Methods : public testing::TestWithParam<Method> {
   TuningProblem Problem(const std::vector<int>& sets, const Grid& grid) const {
     TuningProblem problem{.architecture = model_.architecture,
                           .load = model_.loader(),
+                          .load_rows =
+                              [this](const std::string& name, int64_t first, int64_t count) {
+                                return model_.tensors.at(name).slice(0, first, first + count);
+                              },
                           .hidden = Store("hidden", x_),
                           .clean = Store("clean", x_),
                           .target = Store("target", model_.MakeBlock(PlainOps()).Forward(x_)),
@@ -191,9 +226,15 @@ class Methods : public testing::TestWithParam<Method> {
     return problem;
   }
 
-  static QuantizedSets Solve(const char* method, const TuningProblem& problem) {
+  static QuantizedSets Solve(std::string_view method, const TuningProblem& problem) {
     TestMonitor monitor;
-    return Quantize(method, problem, monitor);
+    if (method != "rtn") return TuneBlock(method, problem, monitor);
+    QuantizedSets rounded;
+    for (const auto& [set, grid] : problem.grids) {
+      const LayerSet layers = LayerSets(problem.architecture, problem.unit)[set];
+      rounded[set] = Rounding(LoadMatrix(layers, problem.load), grid).Encode();
+    }
+    return rounded;
   }
 
   double Error(const QuantizedSets& sets) const {
@@ -233,7 +274,7 @@ TEST_P(Methods, BeatPlainRoundingWithAnySetsLeftInFloat) {
 TEST_P(Methods, GoOnFromASavedStateToTheSameCodes) {
   const TuningProblem problem = Problem({0, 1, 2, 3}, {4, 32, true});
   TestMonitor undisturbed;
-  const QuantizedSets expected = Quantize(GetParam().name, problem, undisturbed);
+  const QuantizedSets expected = TuneBlock(GetParam().name, problem, undisturbed);
   // A solver saves four times here, so the first list crosses from solving to steps.
   for (const std::vector<int>& kills :
        {std::vector{1, 3, 4, 5}, {undisturbed.saves / 2 + 1}, {undisturbed.saves}}) {
@@ -241,9 +282,9 @@ TEST_P(Methods, GoOnFromASavedStateToTheSameCodes) {
     for (const int kill_at : kills) {
       if (kill_at > undisturbed.saves) break;
       monitor.kill_at = kill_at;
-      EXPECT_THROW(Quantize(GetParam().name, problem, monitor), Killed);
+      EXPECT_THROW(TuneBlock(GetParam().name, problem, monitor), Killed);
     }
-    for (const auto& [set, matrix] : Quantize(GetParam().name, problem, monitor)) {
+    for (const auto& [set, matrix] : TuneBlock(GetParam().name, problem, monitor)) {
       EXPECT_TRUE(matrix.Dequantize().equal(expected.at(set).Dequantize()));
     }
     EXPECT_EQ(monitor.saves, undisturbed.saves) << "work was repeated";
@@ -266,9 +307,68 @@ TEST_P(Methods, KeepZerosAndStayFinite) {
   }
 }
 
+TEST_P(Methods, BeatPlainRoundingOnFloatGrids) {
+  for (const Grid grid :
+       {Grid{4, 32, true, Number::kMxfp4}, Grid{4, 16, true, Number::kNvfp4, 1024}}) {
+    const TuningProblem problem = Problem({0, 1, 2, 3}, grid);
+    EXPECT_LT(Error(Solve(GetParam().name, problem)), 0.9 * Error(Solve("rtn", problem)));
+  }
+}
+
+TEST_P(Methods, BeatPlainRoundingInADeltaNet) {
+  Architecture shapes = model_.architecture;
+  shapes.mixing = {Mixing::kDelta};
+  shapes.delta = {2, 4, 16, 16, 4};
+  model_ = RandomModel(shapes);
+  const TuningProblem problem = Problem({0, 1}, {3, 32, true});
+  EXPECT_LT(Error(Solve(GetParam().name, problem)), 0.9 * Error(Solve("rtn", problem)));
+}
+
+TEST_P(Methods, TuneExpertsOneByOneAndGoOnBetweenThem) {
+  Architecture shapes = model_.architecture;
+  shapes.experts = {.count = 3, .active = 2, .width = 32, .shared_width = 64};
+  model_ = RandomModel(shapes);
+  TuningProblem problem = Problem({0, 1, 2, 3, 4, 5, 6, 7}, {3, 32, true});
+  problem.unit = {0, Unit::kExperts};
+  const auto added = [&](const QuantizedLayers& layers) {
+    const TensorLoader load = [&](const std::string& name) {
+      const auto found = layers.find(name.substr(0, name.rfind('.')));
+      return found == layers.end() ? model_.tensors.at(name) : DequantizeRows(found->second, 0, 64);
+    };
+    return Mixture(model_.architecture, 0, load, CpuOps(), at::kFloat).Forward(x_).sub(x_);
+  };
+  TestMonitor undisturbed;
+  const QuantizedLayers tuned = Quantize(GetParam().name, problem, undisturbed);
+  EXPECT_LT(RelativeError(added(tuned), added({})),
+            0.9 * RelativeError(added(Quantize("rtn", problem, undisturbed)), added({})));
+
+  TestMonitor monitor;
+  monitor.kill_at = 2;
+  EXPECT_THROW(Quantize(GetParam().name, problem, monitor), Killed);
+  EXPECT_TRUE(Quantize(GetParam().name, problem, monitor) == tuned);
+  EXPECT_EQ(monitor.saves, 4);
+}
+
 class Solved : public Methods {};
 INSTANTIATE_TEST_SUITE_P(Tuned, Solved, testing::Values(Method{"gptq", 0}, Method{"refit", 0}),
                          [](const auto& test) { return test.param.name; });
+
+TEST_P(Solved, DampASingularHessianAndSaySo) {
+  const auto note = [&] {
+    TestMonitor monitor;
+    const QuantizedSets sets = TuneBlock(GetParam().name, Problem({0}, {4, 32, true}), monitor);
+    EXPECT_LT(Error(sets), 0.1);
+    return monitor.notes.empty() ? "" : monitor.notes.front();
+  };
+  EXPECT_EQ(note(), "");
+  const at::Tensor all = x_;
+  x_ = all.select(0, 0).select(0, 0).expand_as(all).contiguous();
+  EXPECT_THAT(note(), testing::HasSubstr("the same for nearly every token"));
+  x_ = all.narrow(1, 0, 4).contiguous();
+  EXPECT_THAT(note(), testing::HasSubstr("64 inputs but saw 32 tokens"));
+  (x_ = all).select(2, 5).zero_();
+  EXPECT_THAT(note(), testing::HasSubstr("1 of its inputs were always zero"));
+}
 
 TEST_P(Solved, PassOnWhatAForwardPassWouldGive) {
   for (const std::vector<int>& sets : {std::vector{0, 1, 2, 3}, {2, 3}, {0}, {0, 3}}) {

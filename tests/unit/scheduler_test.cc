@@ -57,8 +57,8 @@ class Scheduling : public testing::Test {
     return blob;
   }
 
-  proto::Assignment Claim(const std::string& worker = "w") {
-    return scheduler_->Claim(worker).value_or(proto::Assignment());
+  proto::Assignment Claim(const std::string& worker = "w", uint64_t memory_bytes = 0) {
+    return scheduler_->Claim(worker, memory_bytes).value_or(proto::Assignment());
   }
 
   bool Succeed(const proto::Assignment& assignment) {
@@ -97,6 +97,41 @@ class Scheduling : public testing::Test {
   double now_ = 0;
   std::unique_ptr<Scheduler> scheduler_;
 };
+
+TEST_F(Scheduling, LeavesAJobToAWorkerThatHasItsMemory) {
+  EXPECT_FALSE(Claim("large", 4000).has_job());
+  proto::Plan plan = ChainPlan(1);
+  plan.mutable_jobs(0)->set_memory_bytes(9000);
+  plan.mutable_jobs(1)->set_memory_bytes(1000);
+  scheduler_->Start("a", plan);
+  EXPECT_FALSE(Claim("small", 1000).has_job());
+  ASSERT_TRUE(Succeed(Claim("large", 4000)));
+  EXPECT_EQ(Claim("small", 1000).job().key(), "tune0");
+}
+
+TEST_F(Scheduling, AnswersLackOfMemoryWithSmallerSlicesThenALargerWorkerThenTheFigure) {
+  proto::Outcome exhausted;
+  exhausted.set_out_of_memory(true);
+  proto::Plan plan = ChainPlan(1);
+  plan.mutable_jobs(1)->set_memory_bytes(7'000'000);
+  EXPECT_FALSE(Claim("large", 4'000'000).has_job());
+  scheduler_->Start("a", plan);
+  for (const bool frugal : {false, true}) {
+    const proto::Assignment attempt = Claim("small", 1'000'000);
+    EXPECT_EQ(attempt.frugal(), frugal);
+    ASSERT_TRUE(Finish(attempt, exhausted));
+  }
+  EXPECT_FALSE(Claim("small", 1'000'000).has_job());
+  ASSERT_TRUE(Succeed(Claim("large", 4'000'000)));
+
+  for (int attempt = 0; attempt < 2; ++attempt)
+    ASSERT_TRUE(Finish(Claim("large", 4'000'000), exhausted));
+  const RunStatus status = scheduler_->Status("a");
+  EXPECT_EQ(status.state(), RunStatus::FAILED);
+  EXPECT_THAT(status.error(),
+              testing::ContainsRegex("tune0 ran out of memory.*has 4.*needs about 7"));
+  EXPECT_THAT(status.notes(), testing::ElementsAre(HasSubstr("cache0 ran out of memory")));
+}
 
 TEST_F(Scheduling, FreesTransientResultsAndRebuildsOnlyWhatAChangeNeeds) {
   scheduler_->Start("a", ChainPlan(4));

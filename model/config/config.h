@@ -10,10 +10,13 @@
 namespace quarry {
 
 struct ModelConfig {
+  // Without what only the tensors can tell: their prefix, and whether the MTP block is there.
   Architecture architecture;
   int64_t max_positions = 0;
   // What a text begins with: the BOS token, or else the EOS token that ended the one before.
   std::optional<int64_t> first_token;
+  bool may_have_mtp = false;
+  bool announces_mtp = false;
 };
 
 // Reads a config.json as transformers does. An unknown family, or a setting that changes the

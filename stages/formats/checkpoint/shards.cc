@@ -1,4 +1,4 @@
-#include "stages/formats/shards.h"
+#include "stages/formats/checkpoint/shards.h"
 
 #include <algorithm>
 #include <format>

@@ -1,0 +1,85 @@
+"""Checkpoints of the published Qwen3.6 shapes, with random weights or with none."""
+
+import json
+import math
+import struct
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+COMMON = {
+    "vocab_size": 248320,
+    "head_dim": 256,
+    "max_position_embeddings": 262144,
+    "eos_token_id": 1,
+    "dtype": "bfloat16",
+}
+SHAPES: dict[str, dict[str, Any]] = {
+    "27b": {
+        "model_type": "qwen3_5_text",
+        "num_hidden_layers": 64,
+        "hidden_size": 5120,
+        "intermediate_size": 17408,
+        "num_attention_heads": 24,
+        "num_key_value_heads": 4,
+        "linear_num_value_heads": 48,
+    },
+    "35b-a3b": {
+        "model_type": "qwen3_5_moe_text",
+        "num_hidden_layers": 40,
+        "hidden_size": 2048,
+        "num_attention_heads": 16,
+        "num_key_value_heads": 2,
+        "num_experts": 256,
+    },
+    "0.8b": {
+        "model_type": "qwen3_5_text",
+        "num_hidden_layers": 24,
+        "hidden_size": 1024,
+        "intermediate_size": 3584,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 2,
+        "linear_num_value_heads": 16,
+    },
+}
+POOL = 1 << 24
+
+
+def write_shape(folder: Path, shape: str, hollow: bool = False, **changes: Any) -> Path:
+    """In little memory. The weights of a hollow checkpoint are a hole in its file."""
+    config = AutoConfig.for_model(**COMMON | SHAPES[shape] | changes)
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(config)
+    config.architectures = [type(model).__name__]
+    config.save_pretrained(folder)
+
+    header, end = {}, 0
+    for name, tensor in model.state_dict().items():
+        offsets = [end, end := end + 2 * tensor.numel()]
+        header[name] = {"dtype": "BF16", "shape": list(tensor.shape), "data_offsets": offsets}
+    text = json.dumps(header | {"__metadata__": {"format": "pt"}}).encode()
+    text += b" " * (-len(text) % 8)
+
+    torch.manual_seed(0)
+    pool = (0.02 * torch.randn(2 * POOL)).bfloat16().view(torch.int16).numpy()
+    with (folder / "model.safetensors").open("wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        file.truncate(8 + len(text) + end)
+        for name, tensor in {} if hollow else model.state_dict().items():
+            if name.endswith("linear_attn.norm.weight"):
+                file.write(torch.ones(tensor.numel()).bfloat16().view(torch.int16).numpy())
+                continue
+            # Drawing every weight anew would take longer than the benchmark.
+            for left in range(math.prod(tensor.shape), 0, -POOL):
+                first = int(torch.randint(POOL, ()))
+                file.write(pool[first : first + min(left, POOL)])
+    return folder
+
+
+def write_ids(path: Path, samples: int, tokens: int, vocabulary: int) -> Path:
+    torch.manual_seed(0)
+    rows = torch.randint(vocabulary, (samples, tokens)).tolist()
+    path.write_text("".join(json.dumps({"input_ids": row}) + "\n" for row in rows))
+    return path

@@ -1,0 +1,206 @@
+#include "coordinator/plan/layer_rules.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "stages/messages.h"
+
+namespace quarry {
+namespace {
+
+constexpr std::array kSchemes = {Scheme{"W4A16", 4},
+                                 Scheme{"W2A16", 2},
+                                 Scheme{"W3A16", 3},
+                                 Scheme{"W8A16", 8},
+                                 Scheme{"FP8", 8, Number::kFp8},
+                                 Scheme{"MXFP4", 4, Number::kMxfp4, 32},
+                                 Scheme{"NVFP4", 4, Number::kNvfp4, 16}};
+
+// Codes are packed 32 at a time, along both axes.
+constexpr int64_t kPackWidth = 32;
+
+bool Packable(const LayerSet& set) {
+  return set.inputs % kPackWidth == 0 && std::ranges::all_of(set.layers, [](const Layer& layer) {
+           return layer.outputs % kPackWidth == 0;
+         });
+}
+
+uint32_t LargestGroup(int64_t inputs) { return std::gcd(inputs, 128); }
+
+bool Matches(const proto::Rule& rule, const std::string& layer) {
+  return fnmatch(rule.layers().c_str(), layer.c_str(), 0) == 0;
+}
+
+// No wider pattern takes in the head.
+bool NamesHead(const proto::Rule& rule) { return rule.layers().ends_with("lm_head"); }
+
+void RequireMatches(const proto::Rules& rules, std::string_view key,
+                    const std::vector<std::string>& layers) {
+  for (const proto::Rule& rule : rules.rules()) {
+    const auto matches = [&](const std::string& layer) { return Matches(rule, layer); };
+    if (rule.optional() || std::ranges::any_of(layers, matches)) continue;
+    std::set<std::string> patterns(layers.begin(), layers.end());
+    for (const std::string& layer : layers)
+      patterns.insert("*" + fs::path(layer).extension().string());
+    patterns.erase("*");
+    throw InputError(
+        "the pattern '{}' in quantize.{} matches no layer that can be quantized; did you mean "
+        "'{}'? Patterns are globs over whole names such as {}. Mend it, remove it, or mark it "
+        "'optional: true'",
+        rule.layers(), key, Nearest(rule.layers(), std::vector(patterns.begin(), patterns.end())),
+        layers.front());
+  }
+}
+
+// A skip beats an override, and later overrides beat earlier ones. Leaves out the name.
+proto::PlannedLayer ApplyRules(const proto::Quantize& settings, const LayerSet& set,
+                               const std::string& name) {
+  const bool head = set.role == LayerSet::kLogits;
+  proto::PlannedLayer layer;
+  for (const proto::Rule& rule : settings.skip().rules()) {
+    if (!Matches(rule, name)) continue;
+    layer.set_reason("skip " + rule.layers());
+    return layer;
+  }
+  if (set.role == LayerSet::kGates) {
+    layer.set_reason("gates and routers stay in float");
+    return layer;
+  }
+  layer.set_scheme(settings.scheme());
+  layer.set_group_size(settings.group_size());
+  layer.set_symmetric(settings.symmetric());
+  for (const proto::Rule& rule : settings.overrides().rules()) {
+    if (head ? !NamesHead(rule) || !(Matches(rule, name) || Matches(rule, "lm_head"))
+             : !Matches(rule, name))
+      continue;
+    if (rule.has_scheme()) layer.set_scheme(rule.scheme());
+    if (rule.has_group_size()) layer.set_group_size(rule.group_size());
+    if (rule.has_symmetric()) layer.set_symmetric(rule.symmetric());
+    layer.set_reason("override " + rule.layers());
+  }
+  if (head && layer.reason().empty()) return {};
+  if (const Scheme& scheme = FindScheme(layer.scheme()); scheme.number != Number::kInteger) {
+    layer.set_group_size(scheme.group_size);
+    layer.set_symmetric(true);
+  }
+  return layer;
+}
+
+bool Alike(const proto::PlannedLayer& a, const proto::PlannedLayer& b) {
+  return a.scheme() == b.scheme() && a.group_size() == b.group_size() &&
+         a.symmetric() == b.symmetric();
+}
+
+// Servers fuse these sets' layers, so a rule for one of them holds for the others too.
+std::vector<proto::PlannedLayer> PlanFused(const proto::Quantize& settings,
+                                           std::span<const LayerSet> sets,
+                                           std::set<std::string>& notes) {
+  const bool gates = sets.front().role == LayerSet::kGates;
+  const bool packable = std::ranges::all_of(sets, Packable);
+  std::vector<proto::PlannedLayer> layers;
+  for (const LayerSet& set : sets) {
+    for (const Layer& layer : set.layers) {
+      proto::PlannedLayer& own = layers.emplace_back(ApplyRules(settings, set, layer.name));
+      if (!packable && !own.scheme().empty()) {
+        own = {};
+        own.set_reason("widths are not multiples of 32");
+        notes.insert("layers whose widths are not multiples of 32 stay in float");
+      }
+      own.set_name(layer.name);
+    }
+  }
+  if (gates) return layers;
+  const auto ruled = std::ranges::find_if(layers, [](auto& l) { return !l.reason().empty(); });
+  const proto::PlannedLayer leader = ruled == layers.end() ? layers.front() : *ruled;
+  for (proto::PlannedLayer& layer : layers) {
+    if (Alike(layer, leader)) continue;
+    const std::string name = layer.name();
+    if (!layer.reason().empty()) {
+      throw InputError(
+          "servers fuse {} and {}, so they must share a scheme, but '{}' and '{}' differ; make "
+          "them agree",
+          leader.name(), name, leader.reason(), layer.reason());
+    }
+    layer = leader;
+    layer.set_name(name);
+    layer.set_reason("fused, " + leader.reason());
+    notes.insert(std::format("'{}' also applies to the layers that servers fuse with its matches",
+                             leader.reason()));
+  }
+  return layers;
+}
+
+Grid GridFor(const proto::PlannedLayer& layer, int64_t inputs) {
+  const Scheme& scheme = FindScheme(layer.scheme());
+  const int64_t group = layer.group_size() > 0 ? layer.group_size() : inputs;
+  if (scheme.number == Number::kInteger && (group % kPackWidth != 0 || inputs % group != 0)) {
+    throw InputError(
+        "group_size {} does not fit {}: it must be a multiple of 32 that divides the layer's {} "
+        "inputs. Use {}, or leave it out",
+        group, layer.name(), inputs, LargestGroup(inputs));
+  }
+  return {scheme.bits, group, layer.symmetric(), scheme.number};
+}
+
+}  // namespace
+
+const Scheme& FindScheme(std::string_view name) {
+  if (const auto* found = std::ranges::find(kSchemes, name, &Scheme::name);
+      found != kSchemes.end()) {
+    return *found;
+  }
+  std::vector<std::string> names(kSchemes.size());
+  std::ranges::transform(kSchemes, names.begin(), &Scheme::name);
+  return FindScheme(Choose("scheme", name, names));
+}
+
+uint32_t DefaultGroup(const Architecture& architecture) {
+  int64_t common = 0;
+  for (const Unit& unit : AllUnits(architecture)) {
+    for (const LayerSet& set : LayerSets(architecture, unit)) {
+      if (Packable(set)) common = std::gcd(common, set.inputs);
+    }
+  }
+  return LargestGroup(common);
+}
+
+LayerGrids PlanLayers(const Checkpoint& checkpoint, proto::PlannedOutput& output,
+                      std::set<std::string>& notes) {
+  const Architecture& a = checkpoint.config.architecture;
+  const proto::Quantize& settings = output.quantize();
+  LayerGrids grids;
+  std::vector<std::string> quantizable;
+  for (const Unit& unit : AllUnits(a)) {
+    std::vector<LayerSet> sets = LayerSets(a, unit);
+    sets.push_back(GateLayers(a, unit));
+    for (auto set = sets.begin(); set != sets.end();) {
+      const auto end =
+          set->routed ? std::find_if_not(set, sets.end(), std::mem_fn(&LayerSet::routed)) : set + 1;
+      const std::vector<proto::PlannedLayer> layers =
+          PlanFused(settings, std::span(set, end), notes);
+      for (auto layer = layers.begin(); set != end; ++set) {
+        for (const auto last = layer + std::ssize(set->layers); layer != last; ++layer) {
+          if (set->role != LayerSet::kGates) quantizable.push_back(layer->name());
+          if (!layer->scheme().empty())
+            grids[layer->name()] = ToMessage(GridFor(*layer, set->inputs));
+          if (unit.span != Unit::kHead || !layer->reason().empty()) *output.add_layers() = *layer;
+        }
+      }
+    }
+  }
+  quantizable.emplace_back("lm_head");
+  RequireMatches(settings.overrides(), "overrides", quantizable);
+  // Other matrices, such as a vision tower's, stay in float anyway, but may be skipped.
+  for (const auto& [name, tensor] : checkpoint.tensors) {
+    if (tensor.type.shape.size() == 2) quantizable.push_back(name.substr(0, name.rfind('.')));
+  }
+  RequireMatches(settings.skip(), "skip", quantizable);
+  return grids;
+}
+
+}  // namespace quarry

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "model/checkpoint.h"
+#include "proto/plan.pb.h"
+#include "stages/formats/format.h"
+
+namespace quarry {
+
+struct Scheme {
+  std::string_view name;
+  int bits;
+  Number number = Number::kInteger;
+  // Of a float scheme. Zero: a whole row.
+  uint32_t group_size = 0;
+};
+
+// In any letter case. An unknown name is an InputError.
+const Scheme& FindScheme(std::string_view name);
+
+// The largest of 128, 64 and 32 that fits all layers.
+uint32_t DefaultGroup(const Architecture& architecture);
+
+// Fills in an output's layers from its settings, and returns the grids of those to quantize.
+LayerGrids PlanLayers(const Checkpoint& checkpoint, proto::PlannedOutput& output,
+                      std::set<std::string>& notes);
+
+}  // namespace quarry

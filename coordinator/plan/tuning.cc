@@ -1,0 +1,181 @@
+#include "coordinator/plan/tuning.h"
+
+#include <algorithm>
+#include <format>
+
+#include "model/sizes.h"
+#include "stages/messages.h"
+
+namespace quarry {
+namespace {
+
+// A tune job takes experts of about this many weights, or one.
+constexpr int64_t kJobWeights = 1 << 27;
+
+const Pass& SourcePass() {
+  static const Pass kPass{Purpose::kCalibration, "the source"};
+  return kPass;
+}
+
+}  // namespace
+
+TuningPlanner::TuningPlanner(const proto::Recipe& recipe, SourceModel& model, PassPlanner& passes,
+                             JobGraph& graph, const std::vector<std::string>& checks, Parts tokens)
+    : recipe_(recipe),
+      model_(model),
+      architecture_(model.architecture()),
+      passes_(passes),
+      graph_(graph),
+      checks_(checks),
+      tokens_(std::move(tokens)),
+      units_(MainUnits(architecture_)),
+      main_units_(units_.size()) {
+  std::ranges::copy(MtpUnits(architecture_), std::back_inserter(units_));
+}
+
+Parts TuningPlanner::Entering(size_t unit) {
+  if (unit == 0) return passes_.Embed(SourcePass(), tokens_);
+  if (unit == main_units_) return passes_.MtpInput(SourcePass(), tokens_, Leaving(unit - 1));
+  return Leaving(unit - 1);
+}
+
+Parts TuningPlanner::Leaving(size_t unit) {
+  while (leaving_.size() <= unit) {
+    const size_t next = leaving_.size();
+    leaving_.push_back(passes_.Forward(SourcePass(), units_[next], Entering(next)));
+  }
+  return leaving_[unit];
+}
+
+bool TuningPlanner::BeginsChain(const ResolvedOutput& output, size_t unit) const {
+  if (unit == 0 || unit == main_units_ || unit == units_.size()) return true;
+  const uint32_t chain = output.planned.quantize().chain();
+  return chain > 0 && units_[unit].span != Unit::kExperts && units_[unit].block % chain == 0;
+}
+
+std::vector<JobInputs> TuningPlanner::Add(const std::vector<ResolvedOutput>& outputs) {
+  std::vector<Parts> hidden(outputs.size());
+  std::vector<JobInputs> packed(outputs.size());
+  for (size_t u = 0; u < units_.size(); ++u) {
+    const bool is_block = units_[u].span != Unit::kExperts;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const ResolvedOutput& output = outputs[i];
+      const MethodDescription& method = *output.method;
+      const auto tunes = [&](const Unit& unit) { return !CutLayers(output, unit).empty(); };
+      if (u >= main_units_ && std::ranges::none_of(MtpUnits(architecture_), tunes)) continue;
+      if (method.reads_hidden && BeginsChain(output, u)) hidden[i] = Entering(u);
+      JobInputs inputs;
+      AddParts(inputs, "hidden", hidden[i]);
+      if (is_block && tunes(units_[u])) {
+        if (method.reads_clean) AddParts(inputs, "clean", Entering(u));
+        if (method.reads_target) AddParts(inputs, "target", Leaving(u));
+      }
+      const Parts tuned = AddUnit(output, units_[u], inputs, packed[i]);
+      if (!method.reads_hidden || BeginsChain(output, u + 1)) continue;
+      hidden[i] = passes_.Forward({Purpose::kCalibration, output.planned.name()}, units_[u],
+                                  hidden[i], tuned);
+      if (is_block && !tuned.empty() && output.planned.quantize().iterations() == 0) {
+        graph_.SetByProducts(tuned.front(), hidden[i]);
+      }
+    }
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i].grids.contains(architecture_.head_layer)) continue;
+    JobInputs inputs;
+    if (outputs[i].method->reads_hidden) AddParts(inputs, "hidden", Leaving(main_units_ - 1));
+    AddUnit(outputs[i], {.span = Unit::kHead}, inputs, packed[i]);
+  }
+  return packed;
+}
+
+std::vector<LayerGrids> TuningPlanner::CutLayers(const ResolvedOutput& output,
+                                                 const Unit& unit) const {
+  const Architecture& a = architecture_;
+  const std::vector<LayerSet> sets = LayerSets(a, unit);
+  int64_t jobs = 1;
+  if (unit.span == Unit::kExperts) {
+    jobs =
+        std::min(a.experts.count,
+                 1 + a.experts.count * UnitWeights(a, {unit.block, Unit::kExpert}) / kJobWeights);
+  }
+  // The shared expert has one more, as it takes every token.
+  std::vector<LayerGrids> cut(jobs + 1);
+  for (int64_t set = 0; set < std::ssize(sets); ++set) {
+    LayerGrids& own = cut[sets[set].routed ? set / 2 * jobs / a.experts.count : jobs];
+    for (const Layer& layer : sets[set].layers) {
+      if (output.grids.contains(layer.name)) own[layer.name] = output.grids.at(layer.name);
+    }
+  }
+  std::erase_if(cut, [](const LayerGrids& grids) { return grids.empty(); });
+  return cut;
+}
+
+Parts TuningPlanner::AddUnit(const ResolvedOutput& output, const Unit& unit,
+                             const JobInputs& inputs, JobInputs& packed) {
+  const std::vector<LayerGrids> cut = CutLayers(output, unit);
+  const proto::Quantize& settings = output.planned.quantize();
+  const proto::Data& data = recipe_.calibration();
+  const TensorShapes tensors = UnitTensors(architecture_, unit);
+  proto::TuneTask task;
+  *task.mutable_weights() = model_.Weights(tensors);
+  *task.mutable_unit() = ToMessage(unit);
+  task.set_method(output.method->name);
+  task.set_method_version(output.method->version);
+  if (settings.iterations() > 0 && unit.span != Unit::kHead) {
+    task.set_iterations(settings.iterations());
+    task.set_batch_size(std::min(settings.batch_size(), data.samples()));
+    task.set_seed(recipe_.seed());
+  }
+  const Workload work{data.samples(), data.tokens(), task.iterations(), task.batch_size()};
+  const std::vector<LayerSet> sets = LayerSets(architecture_, unit);
+
+  Parts tuned;
+  for (const LayerGrids& grids : cut) {
+    *task.mutable_layers() = grids;
+    const std::string label =
+        PartLabel(std::format("{} of {}", UnitName(architecture_, unit), output.planned.name()),
+                  tuned.size(), cut.size());
+    const TuningEstimate estimate =
+        EstimateTuning(*output.method, architecture_, unit, SetGrids(sets, grids), work);
+    tuned.push_back(graph_.Add(kTuneStage, task,
+                               {.label = "tune " + label,
+                                .inputs = inputs,
+                                .after = checks_,
+                                .cost = estimate.cost,
+                                .memory_bytes = estimate.memory_bytes,
+                                .result_bytes = estimate.result_bytes,
+                                .scratch_bytes = estimate.scratch_bytes,
+                                .source_bytes = model_.Bytes(tensors) / cut.size()}));
+    const std::string pack = AddPack(output, "pack " + label, sets, grids, tuned.back());
+    packed.emplace(std::to_string(packed.size()), pack);
+  }
+  return tuned;
+}
+
+std::string TuningPlanner::AddPack(const ResolvedOutput& output, const std::string& label,
+                                   const std::vector<LayerSet>& sets, const LayerGrids& grids,
+                                   const std::string& quantized) {
+  proto::PackTask task;
+  task.set_format(output.format->name());
+  task.set_format_version(output.format->version());
+  task.set_layout(output.layout);
+  *task.mutable_layers() = grids;
+  uint64_t bytes = 0;
+  uint64_t largest = 0;
+  for (const auto& [set, grid] : SetGrids(sets, grids)) {
+    for (const Layer& layer : sets[set].layers) {
+      const uint64_t own =
+          output.format->PackedBytes(output.layout, grid, layer.outputs, sets[set].inputs);
+      bytes += own;
+      largest = std::max(largest, own);
+    }
+  }
+  return graph_.Add(kPackStage, task,
+                    {.label = label,
+                     .inputs = {{"quantized", quantized}},
+                     .cost = CopyCost(bytes),
+                     .memory_bytes = 3 * largest,
+                     .result_bytes = bytes});
+}
+
+}  // namespace quarry

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "model/architecture.h"
+#include "model/config/families.h"
+
+namespace quarry {
+
+// Sets both of an architecture's RoPEs, given its head width, from either spelling of a config
+// whose defaults are filled in.
+void ReadRopes(const nlohmann::json& config, const Family& family, Architecture& architecture);
+
+}  // namespace quarry

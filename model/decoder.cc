@@ -1,0 +1,27 @@
+#include "model/decoder.h"
+
+namespace quarry {
+
+Decoder::Decoder(const Architecture& architecture, const std::vector<Unit>& units,
+                 const TensorLoader& load, at::ScalarType product_type) {
+  for (const Unit& unit : units) {
+    if (unit.span == Unit::kExperts) {
+      mixtures_.try_emplace(blocks_.size() - 1, architecture, unit.block, load, CpuOps(),
+                            product_type, /*keep=*/true);
+    } else {
+      blocks_.emplace_back(architecture, unit, load, CpuOps(), product_type);
+    }
+  }
+}
+
+void Decoder::BeginSamples(int64_t tokens) { caches_.assign(blocks_.size(), {.capacity = tokens}); }
+
+at::Tensor Decoder::Forward(at::Tensor x) {
+  for (size_t i = 0; i < blocks_.size(); ++i) {
+    x = blocks_[i].Forward(x, caches_.empty() ? nullptr : &caches_[i]);
+    if (mixtures_.contains(i)) x = mixtures_.at(i).Forward(x);
+  }
+  return x;
+}
+
+}  // namespace quarry

@@ -1,0 +1,45 @@
+#include "model/ends.h"
+
+#include <ATen/ops/cat.h>
+
+#include "model/tensor_io.h"
+
+namespace quarry {
+
+at::Tensor Embed(const Architecture& architecture, const StoredTensor& embedding,
+                 const at::Tensor& ids) {
+  const at::Tensor rows = ids.to(at::kLong).contiguous();
+  return TensorParts({embedding})
+      .Gather(std::span(rows.const_data_ptr<int64_t>(), rows.numel()))
+      .to(at::kFloat)
+      .mul_(architecture.embedding_gain)
+      .unflatten(0, ids.sizes());
+}
+
+at::Tensor RmsNorm::operator()(const at::Tensor& x) const {
+  return CpuOps().Norm(x.to(at::kFloat).flatten(0, 1).contiguous(), weight_, epsilon_);
+}
+
+at::Tensor Logits(const Architecture& architecture, const at::Tensor& normed,
+                  const at::Tensor& head_rows) {
+  const at::Tensor logits = CpuOps().Linear(normed, head_rows);
+  const float cap = architecture.logit_cap;
+  return cap > 0 ? logits.div_(cap).tanh_().mul_(cap) : logits;
+}
+
+MtpInput::MtpInput(const Architecture& architecture, StoredTensor embedding,
+                   const TensorLoader& load)
+    : architecture_(architecture),
+      embedding_(std::move(embedding)),
+      final_norm_(architecture, load, architecture.final_norm()),
+      hidden_norm_(architecture, load, kMtpHiddenNorm),
+      embedding_norm_(architecture, load, kMtpEmbeddingNorm),
+      join_(load(kMtpJoin).to(at::kFloat)) {}
+
+at::Tensor MtpInput::operator()(const at::Tensor& ids, const at::Tensor& hidden) const {
+  const at::Tensor next = embedding_norm_(Embed(architecture_, embedding_, ids.roll(-1, 1)));
+  const at::Tensor own = hidden_norm_(final_norm_(hidden).view_as(hidden));
+  return CpuOps().Linear(at::cat({next, own}, 1), join_).view_as(hidden);
+}
+
+}  // namespace quarry

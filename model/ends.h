@@ -1,0 +1,51 @@
+#pragma once
+
+#include "model/ops.h"
+#include "model/safetensors.h"
+#include "model/weights.h"
+
+namespace quarry {
+
+// What lies before the first block and after the last.
+
+// From [samples, tokens] ids to fp32 [samples, tokens, width].
+at::Tensor Embed(const Architecture& architecture, const StoredTensor& embedding,
+                 const at::Tensor& ids);
+
+// One of the model's norms, by name.
+class RmsNorm {
+ public:
+  RmsNorm(const Architecture& architecture, const TensorLoader& load, const std::string& name)
+      : weight_(LoadNorm(architecture, load, name)), epsilon_(architecture.norm_epsilon) {}
+
+  // From [samples, tokens, width], in any float type, to one fp32 row for each token.
+  at::Tensor operator()(const at::Tensor& x) const;
+
+ private:
+  at::Tensor weight_;
+  float epsilon_;
+};
+
+// For the tokens whose rows of the head these are.
+at::Tensor Logits(const Architecture& architecture, const at::Tensor& normed,
+                  const at::Tensor& head_rows);
+
+// Makes what enters the MTP block.
+class MtpInput {
+ public:
+  MtpInput(const Architecture& architecture, StoredTensor embedding, const TensorLoader& load);
+
+  // From samples, and what leaves the last main block for them. Each position takes in the next
+  // token; the last has none, and takes the first.
+  at::Tensor operator()(const at::Tensor& ids, const at::Tensor& hidden) const;
+
+ private:
+  Architecture architecture_;
+  StoredTensor embedding_;
+  RmsNorm final_norm_;
+  RmsNorm hidden_norm_;
+  RmsNorm embedding_norm_;
+  at::Tensor join_;
+};
+
+}  // namespace quarry

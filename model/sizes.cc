@@ -1,0 +1,77 @@
+#include "model/sizes.h"
+
+#include <algorithm>
+
+namespace quarry {
+namespace {
+
+constexpr int64_t kSliceTokens = 1024;
+
+bool is_frugal = false;
+
+int64_t SamplesIn(int64_t limit, int64_t tokens) {
+  return is_frugal ? 1 : std::max<int64_t>(1, limit / tokens);
+}
+
+}  // namespace
+
+int64_t UnitWeights(const Architecture& a, const Unit& unit) {
+  if (unit.span == Unit::kExperts) {
+    return 3 * a.width * (a.experts.count * a.experts.width + a.experts.shared_width);
+  }
+  int64_t sum = 0;
+  for (const LayerSet& set : LayerSets(a, unit)) sum += set.weights();
+  return sum;
+}
+
+double ForwardCost(const Architecture& a, const Unit& unit, int64_t tokens) {
+  int64_t products = UnitWeights(a, unit);
+  if (unit.span == Unit::kExperts) {
+    products = 3 * a.width * (a.experts.active * a.experts.width + a.experts.shared_width);
+  } else if (unit.span == Unit::kBlock || unit.span == Unit::kMixer) {
+    products += a.mixing[unit.block] == Mixing::kDelta ? 8 * a.delta.key_width * a.delta.values()
+                                                       : tokens * a.heads * a.head_width;
+  }
+  return 2.0 * static_cast<double>(tokens) * static_cast<double>(products);
+}
+
+void SetFrugal(bool frugal) { is_frugal = frugal; }
+
+int64_t SliceSamples(int64_t tokens) { return SamplesIn(kSliceTokens, tokens); }
+
+int64_t ForwardSamples(const Unit& unit, int64_t tokens) {
+  return SamplesIn(unit.span == Unit::kExperts ? kGroupRows : kSliceTokens, tokens);
+}
+
+int64_t KeptAttentionWeights() { return is_frugal ? 0 : 1 << 25; }
+
+uint64_t SliceBytes(const Architecture& a, const Unit& unit, int64_t tokens) {
+  int64_t values = 0;
+  for (const LayerSet& set : LayerSets(a, unit)) values += set.inputs + set.outputs();
+  return values * tokens * SliceSamples(tokens) * sizeof(float);
+}
+
+uint64_t ForwardBytes(const Architecture& a, const Unit& unit, int64_t tokens) {
+  if (unit.span != Unit::kExperts) return 5 * UnitWeights(a, unit) + SliceBytes(a, unit, tokens);
+  const int64_t group = std::clamp(UnitWeights(a, unit), int64_t{0}, kGroupWeights);
+  const int64_t weights = std::max(group, UnitWeights(a, {unit.block, Unit::kExpert}));
+  const int64_t rows = tokens * ForwardSamples(unit, tokens);
+  return sizeof(float) * (weights + rows * (5 * a.width + 3 * a.experts.width));
+}
+
+uint64_t SamplingBytes(const Architecture& a, int64_t tokens) {
+  int64_t values = 0;
+  for (int64_t block = 0; block < a.blocks; ++block) {
+    values += a.mixing[block] == Mixing::kDelta ? a.delta.key_width * a.delta.values()
+                                                : 2 * tokens * a.kv_heads * a.head_width;
+  }
+  return values * sizeof(float);
+}
+
+int64_t SamplingBatch(const Architecture& architecture, int64_t tokens) {
+  constexpr uint64_t kBudget = 1'600'000'000;
+  if (is_frugal) return 4;
+  return std::clamp<int64_t>(kBudget / SamplingBytes(architecture, tokens), 8, 64);
+}
+
+}  // namespace quarry

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+
+#include "model/layers.h"
+
+namespace quarry {
+
+// How work is sliced, and what it costs. Slices depend on shapes alone, so that every worker sums
+// in the same order.
+
+// The number of weights in a unit's layer sets.
+int64_t UnitWeights(const Architecture& architecture, const Unit& unit);
+
+// The floating-point operations of a unit's forward pass over one sample.
+double ForwardCost(const Architecture& architecture, const Unit& unit, int64_t tokens);
+
+// Makes this process take one sample at a time, and keep nothing that it can compute again. For a
+// job that has run out of memory: its sums then differ in their last bits.
+void SetFrugal(bool frugal);
+
+// Jobs take samples a slice at a time.
+int64_t SliceSamples(int64_t tokens);
+// The same in a forward pass. Experts are loaded anew for each slice, so theirs are long.
+int64_t ForwardSamples(const Unit& unit, int64_t tokens);
+
+// Up to this many attention weights are kept for a backward pass. More are computed again.
+int64_t KeptAttentionWeights();
+
+// Experts are loaded and multiplied in groups of at most this many weights and rows, or alone.
+inline constexpr int64_t kGroupWeights = 1 << 25;
+inline constexpr int64_t kGroupRows = 1 << 14;
+
+// The memory of one slice's activations in a unit, and that of its whole forward pass.
+uint64_t SliceBytes(const Architecture& architecture, const Unit& unit, int64_t tokens);
+uint64_t ForwardBytes(const Architecture& architecture, const Unit& unit, int64_t tokens);
+
+// The memory of what the model remembers of one sample while it writes it, and how many samples it
+// writes at once.
+uint64_t SamplingBytes(const Architecture& architecture, int64_t tokens);
+int64_t SamplingBatch(const Architecture& architecture, int64_t tokens);
+
+}  // namespace quarry

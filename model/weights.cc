@@ -1,0 +1,33 @@
+#include "model/weights.h"
+
+#include <ATen/ops/empty.h>
+
+namespace quarry {
+namespace {
+
+at::Tensor Fill(at::Tensor joined, const LayerSet& set, const TensorLoader& load,
+                const char* suffix) {
+  int64_t row = 0;
+  for (const Layer& layer : set.layers) {
+    joined.narrow(0, row, layer.outputs).copy_(load(layer.name + suffix));
+    row += layer.outputs;
+  }
+  return joined;
+}
+
+}  // namespace
+
+at::Tensor LoadMatrix(const LayerSet& set, const TensorLoader& load, at::ScalarType type) {
+  return Fill(at::empty({set.outputs(), set.inputs}, type), set, load, ".weight");
+}
+
+at::Tensor LoadBias(const LayerSet& set, const TensorLoader& load) {
+  return Fill(at::empty({set.outputs()}), set, load, ".bias");
+}
+
+at::Tensor LoadNorm(const Architecture& architecture, const TensorLoader& load,
+                    const std::string& name) {
+  return load(name).to(at::kFloat).add(architecture.norm_offset);
+}
+
+}  // namespace quarry

@@ -1,0 +1,135 @@
+#include "stages/formats/checkpoint/checkpoint_format.h"
+
+#include <format>
+
+#include "base/error.h"
+#include "hub/digest_memo.h"
+#include "model/checkpoint.h"
+#include "stages/formats/checkpoint/shards.h"
+#include "stages/messages.h"
+#include "stages/source_tensors.h"
+
+namespace quarry {
+namespace {
+
+using nlohmann::json;
+
+constexpr const char* kPackedFile = "packed.safetensors";
+
+class PackedCheckpoint final : public PackedModel {
+ public:
+  PackedCheckpoint(const Files& files, const Layout& layout) : layout_(layout) {
+    ModelFolder folder{
+        .location = "the output",
+        .read_file = [&](const std::string& name) { return ReadFile(files.at(name)); },
+        .read_header =
+            [&](const std::string& name) { return ReadSafetensorsIndex(files.at(name)); }};
+    for (const auto& [name, path] : files) folder.names.push_back(name);
+    tensors_ = ReadTensorIndex(folder);
+  }
+
+  const TensorIndex& tensors() const override { return tensors_; }
+
+  std::optional<QuantizedLayer> Unpack(const std::string& layer) const override {
+    return layout_.Unpack(tensors_, layer);
+  }
+
+ private:
+  const Layout& layout_;
+  TensorIndex tensors_;
+};
+
+// Makes the source's config.json true of the output.
+void Correct(const Modules& modules, const TensorIndex& tensors, json& config) {
+  const bool has_mtp = tensors.lower_bound("mtp.") != tensors.lower_bound("mtp/");
+  const auto correct = [&](json& section) {
+    if (modules.packs_head()) section["tie_word_embeddings"] = false;
+    if (!has_mtp && section.contains("mtp_num_hidden_layers")) section["mtp_num_hidden_layers"] = 0;
+  };
+  correct(config);
+  if (config.value("text_config", json()).is_object()) correct(config["text_config"]);
+  // The code that it names is not carried over.
+  if (config.value("auto_map", json()).contains("AutoModelForCausalLM")) config.erase("auto_map");
+}
+
+}  // namespace
+
+uint64_t CheckpointFormat::PackedBytes(const std::string& layout, const Grid& grid, int64_t outputs,
+                                       int64_t inputs) const {
+  uint64_t bytes = 0;
+  for (const auto& [suffix, type] : FindLayout(layout).Tensors(grid, outputs, inputs)) {
+    bytes += type.bytes();
+  }
+  return bytes;
+}
+
+void CheckpointFormat::Pack(const proto::PackTask& task, const TensorIndex& quantized,
+                            JobContext& job) const {
+  const Layout& layout = FindLayout(task.layout());
+  std::map<std::string, TensorType> types;
+  for (const auto& [name, message] : task.layers()) {
+    const Grid grid = FromMessage(message);
+    const std::vector<int64_t>& groups = quantized.at(name + ".scales").type.shape;
+    for (const auto& [suffix, type] :
+         layout.Tensors(grid, groups[0], groups[1] * grid.group_size)) {
+      types[std::format("{}.{}", name, suffix)] = type;
+    }
+  }
+  const SafetensorsWriter writer(job.Output(kPackedFile), types);
+  for (const std::string& name : QuantizedNames(quantized)) {
+    layout.Pack(ReadQuantizedLayer(quantized, name), [&](const std::string& suffix, auto bytes) {
+      writer.Write(std::format("{}.{}", name, suffix), bytes);
+    });
+  }
+}
+
+void CheckpointFormat::Assemble(const proto::AssembleTask& task, JobContext& job) const {
+  TensorIndex tensors = LocateTensors(task.source());
+  for (const auto& [name, grid] : task.layers()) tensors.erase(name + ".weight");
+  const Modules modules(ArchitectureFromJson(task.source().architecture()), task.layers(), tensors);
+  for (const auto& [name, files] : job.inputs()) {
+    tensors.merge(ReadSafetensorsIndex(files.at(kPackedFile)));
+  }
+  WriteShards(tensors, kShardBytes, [&](const std::string& name) { return job.Output(name); });
+
+  const json quantization = Config(modules, task.layout());
+  for (const proto::SourceFile& file : task.files()) {
+    std::string content = ReadFile(CheckedPath(file));
+    if (file.name() == "config.json") {
+      json config = json::parse(content);
+      config["quantization_config"] = quantization;
+      Correct(modules, tensors, config);
+      content = config.dump(2) + "\n";
+    }
+    WriteFile(job.Output(file.name()), content);
+  }
+  if (!ConfigFile().empty()) WriteFile(job.Output(ConfigFile()), quantization.dump(2) + "\n");
+}
+
+std::unique_ptr<PackedModel> CheckpointFormat::Open(const Files& files) const {
+  const json config = json::parse(ReadFile(files.at("config.json"))).at("quantization_config");
+  return std::make_unique<PackedCheckpoint>(files, FindLayout(LayoutOf(config)));
+}
+
+std::string CheckpointFormat::FindLayer(const LayerGrids& layers, const LayerTest& test) {
+  std::string first;
+  for (const auto& [name, grid] : layers) {
+    if ((first.empty() || name < first) && test(name, FromMessage(grid))) first = name;
+  }
+  return first;
+}
+
+void CheckpointFormat::Refuse(const LayerGrids& layers, const LayerTest& test,
+                              std::string_view what, std::string_view advice) const {
+  if (const std::string layer = FindLayer(layers, test); !layer.empty()) {
+    throw InputError("format {} cannot hold {} {}; {}", name(), layer, what, advice);
+  }
+}
+
+void CheckpointFormat::RefuseFloats(const LayerGrids& layers) const {
+  Refuse(
+      layers, [](auto&, const Grid& grid) { return grid.is_float(); }, "in FP8, MXFP4 or NVFP4",
+      "use format compressed_tensors, or scheme W4A16");
+}
+
+}  // namespace quarry

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "stages/formats/checkpoint/layout.h"
+#include "stages/formats/checkpoint/modules.h"
+#include "stages/formats/format.h"
+
+namespace quarry {
+
+// A format that is the source's checkpoint with some layers packed, and a quantization_config that
+// says which.
+class CheckpointFormat : public Format {
+ public:
+  uint64_t PackedBytes(const std::string& layout, const Grid& grid, int64_t outputs,
+                       int64_t inputs) const final;
+  void Pack(const proto::PackTask& task, const TensorIndex& quantized, JobContext& job) const final;
+  void Assemble(const proto::AssembleTask& task, JobContext& job) const final;
+  std::unique_ptr<PackedModel> Open(const Files& files) const final;
+
+  virtual const Layout& FindLayout(const std::string& layout) const = 0;
+
+ protected:
+  virtual nlohmann::json Config(const Modules& modules, const std::string& layout) const = 0;
+  // The layout that a quantization_config names.
+  virtual std::string LayoutOf(const nlohmann::json& /*config*/) const { return ""; }
+  // A file that repeats the quantization_config, if the format has one.
+  virtual std::string ConfigFile() const { return ""; }
+
+  // For ChooseLayout.
+
+  // The first layer, by name, for which `test` holds. Empty if there is none.
+  using LayerTest = std::function<bool(const std::string& name, const Grid& grid)>;
+  static std::string FindLayer(const LayerGrids& layers, const LayerTest& test);
+  // An InputError if it holds for any: "format F cannot hold LAYER `what`; `advice`".
+  void Refuse(const LayerGrids& layers, const LayerTest& test, std::string_view what,
+              std::string_view advice) const;
+  void RefuseFloats(const LayerGrids& layers) const;
+};
+
+}  // namespace quarry

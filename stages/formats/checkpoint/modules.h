@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "stages/formats/format.h"
+
+namespace quarry {
+
+// A model's linear layers as a quantization_config must name them. Loaders rename the decoder of a
+// multimodal model, and fuse layers under new names, so only a regex finds a layer in all of them.
+class Modules {
+ public:
+  // `float_tensors` are all that the output stores unpacked.
+  Modules(Architecture architecture, LayerGrids grids, const TensorIndex& float_tensors);
+
+  const Architecture& architecture() const { return architecture_; }
+
+  // A format's own words for a grid.
+  using Describe = std::function<nlohmann::json(const Grid&)>;
+  // Regexes that match whole names, by the description of their layers; null for those in float.
+  std::map<nlohmann::json, std::vector<std::string>> Patterns(const Describe& describe) const;
+  nlohmann::json Commonest(const Describe& describe) const;
+
+  // The ends of names, such as "layers.3.mlp.down_proj", with a block's routed experts as one.
+  std::set<std::string> Suffixes(bool packed) const;
+
+  // The prefixes of packed blocks, as stored and as transformers has them in memory.
+  std::vector<std::string> BlockNames() const;
+
+  bool packs_head() const { return grids_.contains(architecture_.head_layer); }
+  // Top-level parts that the decoder does not use, such as "visual".
+  const std::set<std::string>& towers() const { return towers_; }
+
+ private:
+  Architecture architecture_;
+  LayerGrids grids_;
+  // Of every linear layer in the decoder, with a block's first expert standing for all.
+  std::vector<std::string> names_;
+  std::set<std::string> towers_;
+};
+
+// Whether the layer belongs to a routed expert.
+bool IsRouted(const std::string& layer);
+
+}  // namespace quarry

@@ -1,0 +1,78 @@
+#include "stages/formats/gptq/gptq.h"
+
+#include "stages/formats/checkpoint/checkpoint_format.h"
+#include "stages/formats/checkpoint/gptq_layout.h"
+#include "stages/messages.h"
+
+namespace quarry {
+namespace {
+
+using nlohmann::json;
+
+json Describe(const Grid& grid) {
+  return {{"bits", grid.bits}, {"group_size", grid.group_size}, {"sym", grid.symmetric}};
+}
+
+class Gptq final : public CheckpointFormat {
+ public:
+  std::string_view name() const override { return "gptq"; }
+  uint32_t version() const override { return 1; }
+
+  std::string ChooseLayout(const Architecture& architecture, const LayerGrids& layers,
+                           std::set<std::string>& notes) const override {
+    RefuseFloats(layers);
+    Refuse(
+        layers, [](auto&, const Grid& grid) { return !grid.symmetric; }, "with 'symmetric: false'",
+        "make it symmetric, or use format compressed_tensors");
+    const Grid any = FromMessage(layers.begin()->second);
+    const auto needs_dynamic = [&](const std::string& layer, const Grid& grid) {
+      return grid != any || IsRouted(layer) || layer == architecture.head_layer;
+    };
+    if (!FindLayer(layers, needs_dynamic).empty()) {
+      notes.insert(
+          "gptq with experts, mixed schemes or a quantized head loads with GPTQModel.load or in "
+          "vLLM, but not with transformers' from_pretrained; format auto_round does");
+    }
+    if (!FindLayer(layers, [](auto&, const Grid& grid) { return grid.bits < 4; }).empty()) {
+      notes.insert("vLLM does not load gptq below 4 bits");
+    }
+    return "";
+  }
+
+  const Layout& FindLayout(const std::string& /*layout*/) const override {
+    static const GptqLayout kLayout(1, /*group_indices=*/true);
+    return kLayout;
+  }
+
+ private:
+  json Config(const Modules& modules, const std::string& /*layout*/) const override {
+    const json common = modules.Commonest(Describe);
+    json config = common;
+    config.update({{"quant_method", "gptq"},
+                   {"checkpoint_format", "gptq"},
+                   {"desc_act", false},
+                   {"lm_head", modules.packs_head()},
+                   {"block_name_to_quantize", modules.BlockNames().front()}});
+    // optimum reads this list, and GPTQModel the patterns.
+    config["modules_in_block_to_quantize"].push_back(modules.Suffixes(/*packed=*/true));
+    for (const auto& [own, patterns] : modules.Patterns(Describe)) {
+      for (const std::string& pattern : patterns) {
+        if (pattern.ends_with("lm_head$") ? own.is_null() : own == common) continue;
+        config["dynamic"][(own.is_null() ? "-:" : "+:") + pattern] =
+            own.is_null() ? json::object() : own;
+      }
+    }
+    return config;
+  }
+
+  std::string ConfigFile() const override { return "quantize_config.json"; }
+};
+
+}  // namespace
+
+const Format& GptqFormat() {
+  static const Gptq kFormat;
+  return kFormat;
+}
+
+}  // namespace quarry
