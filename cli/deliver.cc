@@ -39,6 +39,7 @@ void Download(Client& client, const proto::Blob& blob, const fs::path& path) {
   for (uint64_t done = 0; done < blob.size();) {
     const std::string chunk = client.ReadBlob(blob, done);
     file.Write(done, std::as_bytes(std::span(chunk)));
+    file.StartWriteback();
     hasher.Update(chunk);
     done += chunk.size();
   }

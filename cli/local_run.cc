@@ -7,12 +7,14 @@
 #include "base/digest.h"
 #include "base/error.h"
 #include "base/interrupt.h"
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/deliver.h"
 #include "cli/run_view.h"
 #include "coordinator/coordinator.h"
 #include "coordinator/plan/planner.h"
 #include "recipe/recipe.h"
+#include "worker/memory.h"
 #include "worker/process.h"
 #include "worker/worker.h"
 
@@ -59,6 +61,21 @@ class WorkerPool {
   std::list<Process> workers_;
 };
 
+// The workers share this machine's memory, and all may take the largest job at once.
+Arguments FitWorkers(Arguments arguments, const proto::Plan& plan) {
+  const uint64_t each = arguments.memory_bytes > 0
+                            ? std::min(arguments.memory_bytes, plan.memory_bytes())
+                            : plan.memory_bytes();
+  const auto most = static_cast<int>(std::max<uint64_t>(1, MachineMemory() / each));
+  if (arguments.workers > most) {
+    std::cerr << std::format(
+        "quarry: {} of memory holds {} of these workers, so only those start\n",
+        FormatBytes(MachineMemory()), most);
+    arguments.workers = most;
+  }
+  return arguments;
+}
+
 File LockHome(const Home& home) {
   for (int tries = 0;; ++tries) {
     if (std::optional<File> lock = home.TryLock()) return std::move(*lock);
@@ -98,7 +115,7 @@ int RunCommand(const Arguments& arguments) {
   proto::RunStatus status = client.Submit(id, plan.recipe());
   if (status.state() == proto::RunStatus::RUNNING) {
     try {
-      WorkerPool pool(coordinator, arguments);
+      WorkerPool pool(coordinator, FitWorkers(arguments, plan));
       status = Follow(client, id, [&] { pool.Replenish(); });
     } catch (const Interruption&) {
       Deliver(client, client.Cancel(id), out);

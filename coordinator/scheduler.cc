@@ -48,8 +48,9 @@ void Scheduler::Load() {
   });
   // Their workers may have lived on, so each gets a full term. Settle ends those no run needs.
   for (const auto& [key, attempts] : jobs_.attempts()) {
-    if (attempts.token() != 0)
-      leases_[key] = {attempts.token(), attempts.worker(), clock_(), clock_()};
+    if (attempts.token() == 0) continue;
+    leases_[key] = {attempts.token(), attempts.worker(), clock_(), clock_()};
+    workers_[attempts.worker()] = {clock_(), attempts.worker_memory()};
   }
 }
 
@@ -73,7 +74,7 @@ void Scheduler::Start(const std::string& id, const proto::Plan& plan) {
     proto::AttemptRecord attempts = jobs_.Attempts(job.key());
     attempts.clear_failures();
     attempts.clear_losses();
-    attempts.clear_frugal();
+    if (!attempts.has_saved_state()) attempts.clear_frugal();
     attempts.clear_too_little_memory();
     jobs_.SetAttempts(job.key(), attempts);
   }
@@ -91,6 +92,7 @@ void Scheduler::Start(const std::string& id, const proto::Plan& plan) {
   status.set_id(id);
   status.set_model(plan.recipe().model());
   status.set_total_jobs(plan.jobs_size());
+  *status.mutable_notes() = plan.notes();
   jobs_.batch()["plan/" + id] = plan.SerializeAsString();
   Note(id, std::format("{}: {} of {} jobs to do", status.model(),
                        active_.at(id).graph.pending().size(), plan.jobs_size()));
@@ -199,6 +201,7 @@ std::optional<proto::Assignment> Scheduler::Claim(const std::string& worker,
     proto::AttemptRecord attempts = jobs_.Attempts(job->key());
     attempts.set_token(last_token_);
     attempts.set_worker(worker);
+    attempts.set_worker_memory(memory_bytes);
     if (attempts.has_saved_state() && !store_.Has(attempts.saved_state())) {
       attempts.clear_saved_state();
     }
@@ -311,6 +314,10 @@ void Scheduler::Record(const std::string& key, const proto::JobResult& result, c
     if (run.graph.FindPending(key) == nullptr) continue;
     run.graph.Hold(key, lease.worker);
     RunStatus& status = *runs_.at(id).mutable_status();
+    // The result may be freed before the run ends.
+    for (const std::string& note : result.notes()) {
+      if (std::ranges::count(status.notes(), note) == 0) status.add_notes(note);
+    }
     if (run.executed.insert(key).second && status.executed_jobs() < status.total_jobs()) {
       status.set_executed_jobs(status.executed_jobs() + 1);
     }
@@ -343,38 +350,35 @@ uint64_t Scheduler::MostMemory() const {
 }
 
 void Scheduler::RetryInLessMemory(const std::string& key) {
-  const uint64_t had = workers_[leases_.at(key).worker].memory_bytes;
-  EndLease(key);
   proto::AttemptRecord attempts = jobs_.Attempts(key);
+  const uint64_t had = attempts.worker_memory();
   const bool was_frugal = attempts.frugal();
   attempts.set_frugal(true);
   if (was_frugal) attempts.set_too_little_memory(had);
   jobs_.SetAttempts(key, attempts);
   if (!was_frugal || had < MostMemory()) {
+    EndLease(key);
     NoteJob(key,
             std::format("will be retried: it ran out of memory at {}, and goes on {}",
                         FormatBytes(had), was_frugal ? "on a larger worker" : "in smaller slices"));
     return;
   }
   const proto::Job& job = *FindPending(key);
-  const std::string need = job.memory_bytes() > had
-                               ? "about " + FormatBytes(job.memory_bytes())
-                               : std::format(
-                                     "about {} by the plan, so other jobs or programs may "
-                                     "have held the rest",
-                                     FormatBytes(job.memory_bytes()));
-  FailRuns(key,
-           std::format("{} ran out of memory even in the smallest slices, on the largest worker, "
-                       "which has {}. It needs {}; give a worker more memory, run fewer on one "
-                       "machine, or lower calibration.tokens",
-                       job.label(), FormatBytes(had), need),
-           false);
+  const std::string message = std::format(
+      "ran out of memory even in the smallest slices, on the largest worker, which has {}. It "
+      "needs about {}; give a worker more memory, run fewer on one machine, or lower "
+      "calibration.tokens",
+      FormatBytes(had), FormatBytes(job.memory_bytes()));
+  // If it should have fitted, something else may have held the memory for a while.
+  if (job.memory_bytes() <= had) return Charge(key, /*lost=*/true, "it " + message);
+  FailRuns(key, job.label() + " " + message, /*invalid_input=*/false);
 }
 
 void Scheduler::EndLease(const std::string& key) {
   proto::AttemptRecord attempts = jobs_.Attempts(key);
   attempts.clear_token();
   attempts.clear_worker();
+  attempts.clear_worker_memory();
   jobs_.SetAttempts(key, attempts);
   leases_.erase(key);
 }
@@ -417,8 +421,8 @@ void Scheduler::EndRun(const std::string& id, RunStatus::State state, const std:
     std::ranges::replace(*stage.mutable_jobs(), 'r', 'w');
   }
   const proto::Plan& plan = active_.at(id).graph.plan();
-  std::set<std::string> seen;
-  *status.mutable_notes() = plan.notes();
+  // Those of results that earlier runs made.
+  std::set<std::string> seen(status.notes().begin(), status.notes().end());
   for (const proto::Job& job : plan.jobs()) {
     const proto::ResultRecord* record = jobs_.Result(job.key());
     if (record == nullptr) continue;

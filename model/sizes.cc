@@ -39,24 +39,37 @@ void SetFrugal(bool frugal) { is_frugal = frugal; }
 
 int64_t SliceSamples(int64_t tokens) { return SamplesIn(kSliceTokens, tokens); }
 
+int64_t MlpRows(int64_t rows) { return is_frugal ? std::min<int64_t>(rows, 128) : rows; }
+
 int64_t ForwardSamples(const Unit& unit, int64_t tokens) {
   return SamplesIn(unit.span == Unit::kExperts ? kGroupRows : kSliceTokens, tokens);
 }
 
 int64_t KeptAttentionWeights() { return is_frugal ? 0 : 1 << 25; }
 
-uint64_t SliceBytes(const Architecture& a, const Unit& unit, int64_t tokens) {
-  int64_t values = 0;
-  for (const LayerSet& set : LayerSets(a, unit)) values += set.inputs + set.outputs();
-  return values * tokens * SliceSamples(tokens) * sizeof(float);
+uint64_t SliceBytes(const Architecture& a, const Unit& unit, const LayerSet& set, int64_t tokens) {
+  // Mixers make several copies of what they are given.
+  int64_t copies = 1;
+  if (set.role == LayerSet::kIntoMixer) {
+    copies = a.mixing[unit.block] == Mixing::kDelta ? 5 : a.gated_attention ? 4 : 2;
+  }
+  return (set.inputs + copies * set.outputs()) * tokens * SliceSamples(tokens) * sizeof(float);
 }
 
-uint64_t ForwardBytes(const Architecture& a, const Unit& unit, int64_t tokens) {
-  if (unit.span != Unit::kExperts) return 5 * UnitWeights(a, unit) + SliceBytes(a, unit, tokens);
-  const int64_t group = std::clamp(UnitWeights(a, unit), int64_t{0}, kGroupWeights);
-  const int64_t weights = std::max(group, UnitWeights(a, {unit.block, Unit::kExpert}));
-  const int64_t rows = tokens * ForwardSamples(unit, tokens);
-  return sizeof(float) * (weights + rows * (5 * a.width + 3 * a.experts.width));
+uint64_t ForwardBytes(const Architecture& a, const Unit& unit, int64_t samples, int64_t tokens) {
+  if (unit.span != Unit::kExperts) {
+    uint64_t slice = 0;
+    for (const LayerSet& set : LayerSets(a, unit)) {
+      slice = std::max(slice, SliceBytes(a, unit, set, tokens));
+    }
+    return 5 * UnitWeights(a, unit) + 3 * slice / 2;
+  }
+  const int64_t weights = std::max(std::min(UnitWeights(a, unit), kGroupWeights),
+                                   UnitWeights(a, {unit.block, Unit::kExpert}));
+  const int64_t rows = tokens * std::min(samples, ForwardSamples(unit, tokens));
+  const int64_t grouped = rows * a.experts.active / a.experts.count *
+                          (weights / UnitWeights(a, {unit.block, Unit::kExpert}));
+  return sizeof(float) * (weights + rows * 5 * a.width + grouped * 3 * a.experts.width);
 }
 
 uint64_t SamplingBytes(const Architecture& a, int64_t tokens) {

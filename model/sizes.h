@@ -15,13 +15,16 @@ int64_t UnitWeights(const Architecture& architecture, const Unit& unit);
 // The floating-point operations of a unit's forward pass over one sample.
 double ForwardCost(const Architecture& architecture, const Unit& unit, int64_t tokens);
 
-// Makes this process take one sample at a time, and keep nothing that it can compute again. For a
-// job that has run out of memory: its sums then differ in their last bits.
+// Makes this process take one sample at a time, or part of one where it can, and keep nothing that
+// it can compute again. For a job that has run out of memory: its sums then differ in their last
+// bits.
 void SetFrugal(bool frugal);
 
 // Jobs take samples a slice at a time.
 int64_t SliceSamples(int64_t tokens);
-// The same in a forward pass. Experts are loaded anew for each slice, so theirs are long.
+// Of a slice's rows, how many at a time a gradient step takes through an MLP.
+int64_t MlpRows(int64_t rows);
+// Samples in a forward pass. Experts are loaded anew for each slice, so theirs are long.
 int64_t ForwardSamples(const Unit& unit, int64_t tokens);
 
 // Up to this many attention weights are kept for a backward pass. More are computed again.
@@ -31,9 +34,12 @@ int64_t KeptAttentionWeights();
 inline constexpr int64_t kGroupWeights = 1 << 25;
 inline constexpr int64_t kGroupRows = 1 << 14;
 
-// The memory of one slice's activations in a unit, and that of its whole forward pass.
-uint64_t SliceBytes(const Architecture& architecture, const Unit& unit, int64_t tokens);
-uint64_t ForwardBytes(const Architecture& architecture, const Unit& unit, int64_t tokens);
+// The memory of one slice's activations in a layer set and what follows it.
+uint64_t SliceBytes(const Architecture& architecture, const Unit& unit, const LayerSet& set,
+                    int64_t tokens);
+// The memory of a forward pass over some samples.
+uint64_t ForwardBytes(const Architecture& architecture, const Unit& unit, int64_t samples,
+                      int64_t tokens);
 
 // The memory of what the model remembers of one sample while it writes it, and how many samples it
 // writes at once.

@@ -10,6 +10,7 @@
 
 #include "model/cpu/kernels.h"
 #include "model/cpu/parallel.h"
+#include "model/sizes.h"
 #include "quant/cpu/tuned_linear.h"
 #include "quant/refinement.h"
 #include "quant/rounding.h"
@@ -109,31 +110,60 @@ class Descent {
 
   // The mean squared error on a step's batch. Outside a NoGradGuard, also gathers its gradient.
   double Loss(int64_t step) {
-    const RowKernels& kernels = GetRowKernels();
-    // Later layers see each token normalized, so refining weighs its error by its size. AutoRound
-    // does not.
-    const bool relative = !start_.empty();
     double sum = 0;
     int64_t count = 0;
     const std::vector<int64_t> batch = Batch(problem_, inputs_.samples(), step);
     ForEachSlice(batch, inputs_.tokens(), [&](std::span<const int64_t> slice) {
-      const at::Tensor output =
-          block_.Advance(inputs_.Load(slice), inputs_.set(), block_.set_count()).residual;
-      const at::Tensor error = problem_.target.Gather(slice).flatten(0, 1).to(at::kFloat);
-      std::vector<double> squares(error.size(0));
-      ParallelRows(error.size(0), error.size(1), [&, y = View(output), e = View(error)](int64_t i) {
-        float* row = e.Row(i);
-        const float weight = relative ? e.columns / (kernels.dot(row, row, e.columns) + 1e-6F) : 1;
-        squares[i] = weight * kernels.subtract(y.Row(i), row, e.columns, row);
-        if (relative) kernels.multiply(row, weight, e.columns, row);
-      });
-      sum = std::accumulate(squares.begin(), squares.end(), sum);
-      count += error.numel();
-      TORCH_CHECK(std::isfinite(sum), "the block's output is not finite");
-      // The error is the loss's gradient but for a constant factor.
-      if (output.requires_grad()) output.backward(error);
+      const at::Tensor target = problem_.target.Gather(slice).flatten(0, 1).to(at::kFloat);
+      const bool whole = MlpRows(target.size(0)) == target.size(0);
+      sum += whole ? Descend(inputs_.Load(slice), inputs_.set(), target)
+                   : DescendInRuns(inputs_.Load(slice), target);
+      count += target.numel();
     });
+    TORCH_CHECK(std::isfinite(sum), "the block's output is not finite");
     return sum / static_cast<double>(count);
+  }
+
+  // From before `set` to the summed squared error, and back. Overwrites the target.
+  double Descend(Block::State state, int set, const at::Tensor& target) {
+    const RowKernels& kernels = GetRowKernels();
+    // Later layers see each token normalized, so refining weighs its error by its size. AutoRound
+    // does not.
+    const bool relative = !start_.empty();
+    const at::Tensor output = block_.Advance(std::move(state), set, block_.set_count()).residual;
+    std::vector<double> squares(target.size(0));
+    ParallelRows(target.size(0), target.size(1),
+                 [&, y = View(output), e = View(target)](int64_t i) {
+                   float* row = e.Row(i);
+                   const float weight =
+                       relative ? e.columns / (kernels.dot(row, row, e.columns) + 1e-6F) : 1;
+                   squares[i] = weight * kernels.subtract(y.Row(i), row, e.columns, row);
+                   if (relative) kernels.multiply(row, weight, e.columns, row);
+                 });
+    // The error is the loss's gradient but for a constant factor.
+    if (output.requires_grad()) output.backward(target);
+    return std::accumulate(squares.begin(), squares.end(), 0.0);
+  }
+
+  // The same in less memory. A mixer needs whole samples, but an MLP takes a few rows at a time.
+  double DescendInRuns(Block::State state, const at::Tensor& target) {
+    const auto gate_up = std::ranges::find(block_.sets(), LayerSet::kGateUp, &LayerSet::role);
+    if (gate_up == block_.sets().end()) return Descend(std::move(state), inputs_.set(), target);
+    const int mlp = std::max<int>(inputs_.set(), gate_up - block_.sets().begin());
+    state = block_.Advance(std::move(state), inputs_.set(), mlp);
+    const bool onward = state.residual.requires_grad();
+    const at::Tensor residual = state.residual.detach().requires_grad_(onward);
+    const at::Tensor input = state.input.detach().requires_grad_(onward);
+    const int64_t run = MlpRows(target.size(0));
+    double sum = 0;
+    for (int64_t first = 0; first < target.size(0); first += run) {
+      const auto rows = [&](const at::Tensor& all) { return all.slice(0, first, first + run); };
+      sum += Descend({rows(residual), rows(input), state.tokens}, mlp, rows(target));
+    }
+    if (onward) {
+      state.residual.mul(residual.grad()).add(state.input.mul(input.grad())).sum().backward();
+    }
+    return sum;
   }
 
   std::map<std::string, at::Tensor> Parameters() const {

@@ -69,10 +69,19 @@ TuningEstimate EstimateBlock(const MethodDescription& method, const Architecture
     const int64_t state = (method.passes > 0 ? 20 : 16) * tuned + 4 * (all - tuned);
     estimate.memory_bytes = std::max<uint64_t>(estimate.memory_bytes, state);
   }
-  estimate.memory_bytes += 2 * SliceBytes(a, unit, work.tokens);
-  if (unit.span != Unit::kExpert && a.mixing[unit.block] != Mixing::kDelta) {
-    const int64_t attention = SliceSamples(work.tokens) * a.heads * work.tokens * work.tokens / 2;
-    estimate.memory_bytes += sizeof(float) * std::min(attention, KeptAttentionWeights());
+  // Steps keep all from the first tuned set on, and one set's gradients at a time.
+  uint64_t kept = 0;
+  uint64_t largest = 0;
+  for (int set = 0; set < std::ssize(sets); ++set) {
+    const uint64_t own = SliceBytes(a, unit, sets[set], work.tokens);
+    if (work.iterations > 0 && set >= grids.begin()->first) kept += own;
+    largest = std::max(largest, own);
+  }
+  estimate.memory_bytes += std::max(kept, largest) + largest;
+  const int64_t attention = SliceSamples(work.tokens) * a.heads * work.tokens * work.tokens / 2;
+  if (unit.span != Unit::kExpert && a.mixing[unit.block] != Mixing::kDelta &&
+      attention <= KeptAttentionWeights()) {
+    estimate.memory_bytes += sizeof(float) * attention;
   }
   // At most: states in bf16 before the MLP, in both models, and before its last layer.
   estimate.scratch_bytes = 2 * work.samples * work.tokens * (5 * a.width + widest);

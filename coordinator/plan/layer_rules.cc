@@ -32,12 +32,15 @@ bool Packable(const LayerSet& set) {
 
 uint32_t LargestGroup(int64_t inputs) { return std::gcd(inputs, 128); }
 
+// The head goes by "lm_head" whatever its prefix, and only an override that spells that out takes
+// it in.
 bool Matches(const proto::Rule& rule, const std::string& layer) {
-  return fnmatch(rule.layers().c_str(), layer.c_str(), 0) == 0;
+  const auto fits = [&](const char* name) { return fnmatch(rule.layers().c_str(), name, 0) == 0; };
+  if (!layer.ends_with("lm_head")) return fits(layer.c_str());
+  const bool is_skip = !rule.has_scheme() && !rule.has_group_size() && !rule.has_symmetric();
+  return (is_skip || rule.layers().ends_with("lm_head")) &&
+         (fits(layer.c_str()) || fits("lm_head"));
 }
-
-// No wider pattern takes in the head.
-bool NamesHead(const proto::Rule& rule) { return rule.layers().ends_with("lm_head"); }
 
 void RequireMatches(const proto::Rules& rules, std::string_view key,
                     const std::vector<std::string>& layers) {
@@ -75,9 +78,7 @@ proto::PlannedLayer ApplyRules(const proto::Quantize& settings, const LayerSet& 
   layer.set_group_size(settings.group_size());
   layer.set_symmetric(settings.symmetric());
   for (const proto::Rule& rule : settings.overrides().rules()) {
-    if (head ? !NamesHead(rule) || !(Matches(rule, name) || Matches(rule, "lm_head"))
-             : !Matches(rule, name))
-      continue;
+    if (!Matches(rule, name)) continue;
     if (rule.has_scheme()) layer.set_scheme(rule.scheme());
     if (rule.has_group_size()) layer.set_group_size(rule.group_size());
     if (rule.has_symmetric()) layer.set_symmetric(rule.symmetric());
@@ -193,7 +194,6 @@ LayerGrids PlanLayers(const Checkpoint& checkpoint, proto::PlannedOutput& output
       }
     }
   }
-  quantizable.emplace_back("lm_head");
   RequireMatches(settings.overrides(), "overrides", quantizable);
   // Other matrices, such as a vision tower's, stay in float anyway, but may be skipped.
   for (const auto& [name, tensor] : checkpoint.tensors) {

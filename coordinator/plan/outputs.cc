@@ -86,6 +86,12 @@ ResolvedOutput Resolve(const proto::Recipe& recipe, const proto::Output& output,
   proto::Quantize& settings = *planned.mutable_quantize() =
       Settings(recipe, output.quantize(), architecture);
   resolved.method = &ApplyMethod(settings, notes);
+  const bool chosen = recipe.quantize().has_group_size() || output.quantize().has_group_size();
+  if (FindScheme(settings.scheme()).number != Number::kInteger &&
+      (chosen || !settings.symmetric())) {
+    notes.insert(settings.scheme() +
+                 " has its own groups and is symmetric, whatever the recipe says");
+  }
   resolved.grids = PlanLayers(checkpoint, planned, notes);
   if (resolved.grids.empty()) {
     throw InputError("output '{}' would quantize no layer ({}); leave at least one", planned.name(),

@@ -28,7 +28,7 @@ Parts PassPlanner::Forward(const Pass& pass, const Unit& unit, const Parts& hidd
             .tensors = UnitTensors(a, unit),
             .hidden = hidden,
             .cost = ForwardCost(a, unit, tokens),
-            .memory_bytes = ForwardBytes(a, unit, tokens),
+            .memory_bytes = ForwardBytes(a, unit, Ranges(pass.purpose).front().count, tokens),
             // What leaves the source's last block serves the eval of every later recipe.
             .kept = pass.purpose == Purpose::kEval && pass.assembled.empty() &&
                     unit.block == a.blocks - 1 && unit.span != Unit::kMixer};
@@ -65,6 +65,13 @@ uint64_t PassPlanner::Bytes(Purpose purpose) const {
          (purpose == Purpose::kEval ? 4 : 2);
 }
 
+std::vector<SampleRange> PassPlanner::Ranges(Purpose purpose) const {
+  const proto::Data& data = samples_.Section(purpose);
+  const int64_t slice = SliceSamples(data.tokens());
+  return CutSamples(data.samples(),
+                    slice * std::max<int64_t>(1, kPartTokens / (slice * data.tokens())));
+}
+
 Parts PassPlanner::AddStep(const Pass& pass, Step step) {
   const proto::Data& data = samples_.Section(pass.purpose);
   const bool eval = pass.purpose == Purpose::kEval;
@@ -77,9 +84,7 @@ Parts PassPlanner::AddStep(const Pass& pass, Step step) {
   const uint64_t source_bytes = model_.Bytes(step.tensors);
 
   Parts parts;
-  const int64_t slice = SliceSamples(data.tokens());
-  const std::vector<SampleRange> ranges = CutSamples(
-      data.samples(), slice * std::max<int64_t>(1, kPartTokens / (slice * data.tokens())));
+  const std::vector<SampleRange> ranges = Ranges(pass.purpose);
   for (const SampleRange& range : ranges) {
     JobInputs inputs = step.inputs;
     if (!step.hidden.empty()) AddParts(inputs, "hidden", {step.hidden.at(parts.size())});

@@ -60,6 +60,7 @@ class PassPlanner {
     bool kept = false;
   };
 
+  std::vector<SampleRange> Ranges(Purpose purpose) const;
   Parts AddStep(const Pass& pass, Step step);
 
   SourceModel& model_;

@@ -39,7 +39,8 @@ std::string Compose(const std::string& text, int options) {
   return {output, output + size};
 }
 
-PreTokenizer Splitter(const Regex& pattern, const std::string& behavior) {
+// With `invert`, the delimiters are what lies between the matches.
+PreTokenizer Splitter(const Regex& pattern, const std::string& behavior, bool invert = false) {
   const bool backward = behavior == "MergedWithPrevious";
   const bool forward = behavior == "MergedWithNext";
   const bool removed = behavior == "Removed";
@@ -49,7 +50,8 @@ PreTokenizer Splitter(const Regex& pattern, const std::string& behavior) {
   }
   return [=](const std::string& text, bool /*first*/, Words& words) {
     std::optional<bool> after_match;
-    for (const auto& [piece, matched] : pattern.Split(text)) {
+    for (const auto& [piece, found] : pattern.Split(text)) {
+      const bool matched = found != invert;
       if ((backward && matched && after_match == false) ||
           (forward && !matched && after_match == true)) {
         words.back() += piece;
@@ -159,8 +161,8 @@ PreTokenizer MakePreTokenizer(const json& section) {
     }
     return chain;
   }
-  if (type == "Split" && !section.value("invert", false)) {
-    return Splitter(Pattern(section), section.at("behavior"));
+  if (type == "Split") {
+    return Splitter(Pattern(section), section.at("behavior"), section.value("invert", false));
   }
   if (type == "Digits") {
     const bool individual = section.value("individual_digits", false);

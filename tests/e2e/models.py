@@ -50,9 +50,10 @@ def tokenizer(style):
         pattern = QWEN_PATTERN.replace(
             r"|\p{N}|", r"|\p{N}{1,3}|" if style == "llama3" else r"|\p{N}|"
         )
+        split = ("removed", True) if style == "phi4" else ("isolated", False)
         made.pre_tokenizer = pre_tokenizers.Sequence(
             [
-                pre_tokenizers.Split(Regex(pattern), "isolated"),
+                pre_tokenizers.Split(Regex(pattern), *split),
                 pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
             ]
         )

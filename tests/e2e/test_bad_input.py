@@ -32,6 +32,7 @@ def assert_says(message, words):
         ("quantize: {skip: ['*.mlp.gate']}", ["matches no layer"]),
         ("quantize: {skip: ['*']}", ["no layer", "leave at least one"]),
         ("quantize: {overrides: [{layers: '*.dwn_proj', scheme: W8A16}]}", ["'*.down_proj'"]),
+        ("quantize: {overrides: [{layers: 'lm_*', scheme: W8A16}]}", ["mean 'lm_head'"]),
         ("quantize: {overrides: [{layers: '*'}]}", ["needs a scheme"]),
         (
             "quantize: {overrides: [{layers: '*q_proj', scheme: W8A16}], skip: ['*k_proj']}",

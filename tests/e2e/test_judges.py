@@ -15,7 +15,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from bench import inputs, judge
 
 
-@pytest.mark.parametrize("style", ["smollm2", "qwen", "llama3", "llama2", "metaspace", "gemma"])
+@pytest.mark.parametrize(
+    "style", ["smollm2", "qwen", "llama3", "llama2", "metaspace", "gemma", "phi4"]
+)
 def test_token_ids(style, tmp_path):
     path = judge.smollm2() / "tokenizer.json"
     if style != "smollm2":

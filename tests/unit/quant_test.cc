@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "model/mixture.h"
+#include "model/sizes.h"
 #include "model/tensor_io.h"
 #include "quant/cpu/byte_product.h"
 #include "quant/cpu/tuned_linear.h"
@@ -304,6 +305,18 @@ TEST_P(Methods, KeepZerosAndStayFinite) {
       EXPECT_FALSE(sets.at(2).Dequantize()[1].any().item<bool>());
       EXPECT_FALSE(sets.at(2).Dequantize()[2].narrow(0, 32, 32).any().item<bool>());
     }
+  }
+}
+
+TEST_P(Methods, DoAsWellInTheSmallestSlices) {
+  x_ = at::randn({4, 300, 12}).matmul(at::randn({12, 64})).div(4);
+  for (const std::vector<int>& sets : {std::vector{0, 1, 2, 3}, {3}}) {
+    const TuningProblem problem = Problem(sets, {3, 32, true});
+    const double usual = Error(Solve(GetParam().name, problem));
+    SetFrugal(true);
+    const QuantizedSets frugal = Solve(GetParam().name, problem);
+    SetFrugal(false);
+    EXPECT_NEAR(Error(frugal), usual, 0.05 * usual);
   }
 }
 

@@ -122,7 +122,10 @@ TEST_F(Scheduling, AnswersLackOfMemoryWithSmallerSlicesThenALargerWorkerThenTheF
     ASSERT_TRUE(Finish(attempt, exhausted));
   }
   EXPECT_FALSE(Claim("small", 1'000'000).has_job());
-  ASSERT_TRUE(Succeed(Claim("large", 4'000'000)));
+  const proto::Assignment held = Claim("large", 4'000'000);
+  Restart();
+  ASSERT_TRUE(Succeed(held));
+  EXPECT_FALSE(Claim("small", 1'000'000).has_job()) << "the busy worker's size was forgotten";
 
   for (int attempt = 0; attempt < 2; ++attempt)
     ASSERT_TRUE(Finish(Claim("large", 4'000'000), exhausted));
@@ -131,6 +134,16 @@ TEST_F(Scheduling, AnswersLackOfMemoryWithSmallerSlicesThenALargerWorkerThenTheF
   EXPECT_THAT(status.error(),
               testing::ContainsRegex("tune0 ran out of memory.*has 4.*needs about 7"));
   EXPECT_THAT(status.notes(), testing::ElementsAre(HasSubstr("cache0 ran out of memory")));
+}
+
+TEST_F(Scheduling, GoesOnRetryingAJobThatShouldFitAndReportsItThoughItsResultIsFreed) {
+  proto::Outcome exhausted;
+  exhausted.set_out_of_memory(true);
+  scheduler_->Start("a", ChainPlan(1));
+  for (int attempt = 0; attempt < 4; ++attempt) ASSERT_TRUE(Finish(Claim("w", 1000), exhausted));
+  Drain();
+  EXPECT_EQ(State(), RunStatus::DONE);
+  EXPECT_THAT(scheduler_->Status("a").notes(), testing::ElementsAre(HasSubstr("cache0 ran out")));
 }
 
 TEST_F(Scheduling, FreesTransientResultsAndRebuildsOnlyWhatAChangeNeeds) {

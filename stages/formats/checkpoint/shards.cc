@@ -35,6 +35,7 @@ void WriteShards(const TensorIndex& tensors, uint64_t shard_bytes,
         ReadBytes(tensors.at(name), piece, done);
         writer.Write(name, piece, done);
       }
+      writer.file().StartWriteback();
     }
   }
   if (shards.size() > 1) WriteFile(place("model.safetensors.index.json"), index.dump(2) + "\n");

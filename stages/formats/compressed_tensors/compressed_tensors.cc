@@ -55,7 +55,7 @@ class CompressedTensors final : public CheckpointFormat {
       if (own.is_null() || own != common.value_or(own)) {
         throw InputError(
             "format compressed_tensors needs one scheme for the experts of all blocks, but {} {}; "
-            "make them agree, or use format auto_round",
+            "quantize all experts alike, or use format auto_round",
             layer, own.is_null() ? "stays in float" : "differs");
       }
       common = own;
