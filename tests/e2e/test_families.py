@@ -93,8 +93,7 @@ def test_draft_logits(variant, tmp_path):
 def test_tuning_beats_rounding_and_the_output_loads(quarry, recipe, family, tmp_path):
     model = make_variant(tmp_path / "model", family)
     methods = ["rtn", "auto", "autoround", "gptq"]
-    format = "compressed_tensors" if family == "mixtral" else "auto_round"
-    outputs = [output(method, format, method=method) for method in methods]
+    outputs = [output(method, method=method) for method in methods]
     data = {"calibration": recipe["calibration"] | {"samples": 96}, "eval": {"samples": 16}}
     quarry.write(recipe | data | {"model": model, "quantize": {}, "outputs": outputs})
     report = quarry.run("--workers", 2, "--set", "outputs.2.quantize.iterations=40")

@@ -5,7 +5,7 @@ import re
 
 import pytest
 import torch
-from families import add_mtp, draft_logits, edit_tensors, fuse_experts, make_variant
+from families import FAMILIES, add_mtp, draft_logits, edit_tensors, fuse_experts, make_variant
 from safetensors.torch import load_file
 from scores import assert_scores_match, held_out, kl_by_name, output
 
@@ -22,15 +22,18 @@ def config_of(folder):
 def assert_accounted_for(source, folder):
     """Every source tensor is there unchanged, or its layer is packed."""
     stored = load_file(folder / "model.safetensors")
+    for usual, mixtral in {"gate_proj": "w1", "up_proj": "w3", "down_proj": "w2"}.items():
+        stored = {k.replace(usual, mixtral) if "sparse" in k else k: x for k, x in stored.items()}
     packed = {name.rsplit(".", 1)[0] for name in stored if name.endswith(("scales", "_scale"))}
     for name, tensor in load_file(source / "model.safetensors").items():
         assert name.removesuffix(".weight") in packed or stored[name].equal(tensor), name
 
 
-@pytest.mark.parametrize("variant", ["qwen2", "phi3", "gemma3", "qwen3_5", "qwen3_5_moe"])
+@pytest.mark.parametrize("variant", FAMILIES)
 def test_one_tuning_serves_all_formats(quarry, recipe, variant, tmp_path):
     model = make_variant(tmp_path / "model", variant)
     rules = {"method": "gptq", "skip": ["*.layers.1.self_attn.*"]}
+    rules["skip"] += ["*.layers.1.mlp.*"] if variant == "qwen3_moe" else []
     quarry.write(recipe | {"model": model, "quantize": rules, "outputs": FORMATS})
     report = quarry.run()
     assert all(" of auto_round" in job for job in report["done"] if job.startswith("tune"))
@@ -163,15 +166,17 @@ def test_activations_beyond_fp16_keep_their_wider_type(quarry, recipe, own_model
 
 
 EXPERTS = "*.experts.*"
+NO_MLP = {"skip": ["*.layers.1.mlp.*"]}
 
 
 @pytest.mark.parametrize(
     ("format", "rules", "words"),
     [
         ("auto_round", {"scheme": "NVFP4"}, ["NVFP4", "use format compressed_tensors"]),
-        ("gptq", {"symmetric": False}, ["symmetric", "compressed_tensors"]),
-        ("awq", {"scheme": "W8A16"}, ["4 bits", "gptq"]),
-        ("awq", {"overrides": [{"layers": "*.o_proj", "group_size": 32}]}, ["group size"]),
+        ("gptq", NO_MLP | {"symmetric": False}, ["symmetric", "compressed_tensors"]),
+        ("gptq", {}, ["layers.1.mlp.down_proj", "skip that block's MLP"]),
+        ("awq", NO_MLP | {"scheme": "W8A16"}, ["4 bits", "gptq"]),
+        ("awq", NO_MLP | {"overrides": [{"layers": "*.o_proj", "group_size": 32}]}, ["group size"]),
         ("compressed_tensors", {"scheme": "NVFP4"}, ["experts.0", "MXFP4"]),
         ("compressed_tensors", {"skip": ["*.2.mlp.experts.*"]}, ["stays in float", "auto_round"]),
         (

@@ -22,9 +22,9 @@ class Planned : public testing::Test {
   // The weights are a hole in their file.
   proto::Plan Plan(int blocks, const std::vector<std::string>& settings = {}) const {
     const std::string config = std::format(
-        R"({{"model_type": "llama", "num_hidden_layers": {}, "hidden_size": 576, "vocab_size": 512,
+        R"({{"model_type": "{}", "num_hidden_layers": {}, "hidden_size": 576, "vocab_size": 512,
              "intermediate_size": 1536, "num_attention_heads": 9, "num_key_value_heads": 3}})",
-        blocks);
+        family_, blocks);
     const fs::path model = folder_.path() / std::to_string(blocks);
     fs::create_directories(model);
     WriteFile(model / "config.json", config);
@@ -47,6 +47,7 @@ class Planned : public testing::Test {
     return Simulate(plan, {workers, [](const proto::Job& job) { return job.cost() / 8e10; }, 1e9});
   }
 
+  std::string family_ = "llama";
   TempFolder folder_;
 };
 
@@ -75,6 +76,17 @@ TEST_F(Planned, ActivationsStayWithinTheEstimateAtAnyDepth) {
     const uint64_t bytes = Run(plan, 1).transient_bytes;
     EXPECT_LE(bytes, EstimatedActivations(plan)) << setting;
     EXPECT_EQ(bytes, Run(Plan(48, settings), 1).transient_bytes) << setting;
+  }
+}
+
+TEST_F(Planned, ActivationsOfAMixtureDoNotGrowWithDepth) {
+  family_ = "mixtral";
+  for (const char* setting : {"quantize={chain: 2}", "quantize={method: autoround}"}) {
+    const std::vector<std::string> settings = {setting, "calibration.samples=40"};
+    const proto::Plan plan = Plan(8, settings);
+    const uint64_t bytes = Run(plan, 1).transient_bytes;
+    EXPECT_LE(bytes, EstimatedActivations(plan)) << setting;
+    EXPECT_EQ(bytes, Run(Plan(24, settings), 1).transient_bytes) << setting;
   }
 }
 

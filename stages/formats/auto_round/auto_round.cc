@@ -25,9 +25,10 @@ class AutoRound final : public CheckpointFormat {
   std::string_view name() const override { return "auto_round"; }
   uint32_t version() const override { return 2; }
 
-  std::string ChooseLayout(const Architecture& /*architecture*/, const LayerGrids& layers,
+  std::string ChooseLayout(const Architecture& architecture, const LayerGrids& layers,
                            std::set<std::string>& notes) const override {
     RefuseFloats(layers);
+    NoteRenamedExperts(architecture, notes);
     if (FindLayer(layers, [](auto&, const Grid& grid) { return !grid.symmetric; }).empty()) {
       return kSymmetricLayout;
     }

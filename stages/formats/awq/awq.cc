@@ -78,6 +78,8 @@ class Awq final : public CheckpointFormat {
   std::string ChooseLayout(const Architecture& architecture, const LayerGrids& layers,
                            std::set<std::string>& notes) const override {
     RefuseFloats(layers);
+    RefuseMlpsAmongExperts(architecture, layers);
+    NoteRenamedExperts(architecture, notes);
     Refuse(
         layers, [](auto&, const Grid& grid) { return grid.bits != 4; }, "at other than 4 bits",
         "give this output 'quantize: {scheme: W4A16, overrides: []}', or use format gptq");

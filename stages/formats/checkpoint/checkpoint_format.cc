@@ -16,6 +16,23 @@ using nlohmann::json;
 
 constexpr const char* kPackedFile = "packed.safetensors";
 
+// From Mixtral's names for an expert's layers to the usual ones, or back.
+TensorIndex RenameExperts(const TensorIndex& tensors, bool back) {
+  TensorIndex renamed;
+  for (const auto& [stored, tensor] : tensors) {
+    std::string name = stored;
+    for (auto [from, to] : {std::pair<std::string, std::string>(".w1.", ".gate_proj."),
+                            {".w3.", ".up_proj."},
+                            {".w2.", ".down_proj."}}) {
+      if (back) std::swap(from, to);
+      const size_t at = name.find(from, name.find("block_sparse_moe.experts."));
+      if (at != std::string::npos) name.replace(at, from.size(), to);
+    }
+    renamed[name] = tensor;
+  }
+  return renamed;
+}
+
 class PackedCheckpoint final : public PackedModel {
  public:
   PackedCheckpoint(const Files& files, const Layout& layout) : layout_(layout) {
@@ -25,7 +42,7 @@ class PackedCheckpoint final : public PackedModel {
         .read_header =
             [&](const std::string& name) { return ReadSafetensorsIndex(files.at(name)); }};
     for (const auto& [name, path] : files) folder.names.push_back(name);
-    tensors_ = ReadTensorIndex(folder);
+    tensors_ = RenameExperts(ReadTensorIndex(folder), /*back=*/true);
   }
 
   const TensorIndex& tensors() const override { return tensors_; }
@@ -90,6 +107,7 @@ void CheckpointFormat::Assemble(const proto::AssembleTask& task, JobContext& job
   for (const auto& [name, files] : job.inputs()) {
     tensors.merge(ReadSafetensorsIndex(files.at(kPackedFile)));
   }
+  if (RenamesExperts()) tensors = RenameExperts(tensors, /*back=*/false);
   WriteShards(tensors, kShardBytes, [&](const std::string& name) { return job.Output(name); });
 
   const json quantization = Config(modules, task.layout());
@@ -130,6 +148,24 @@ void CheckpointFormat::RefuseFloats(const LayerGrids& layers) const {
   Refuse(
       layers, [](auto&, const Grid& grid) { return grid.is_float(); }, "in FP8, MXFP4 or NVFP4",
       "use format compressed_tensors, or scheme W4A16");
+}
+
+void CheckpointFormat::NoteRenamedExperts(const Architecture& architecture,
+                                          std::set<std::string>& notes) const {
+  if (!architecture.experts.mixtral_names) return;
+  notes.insert(
+      std::format("{} gives Mixtral's experts the names that its own loader needs; for vLLM, use "
+                  "format compressed_tensors",
+                  name()));
+}
+
+void CheckpointFormat::RefuseMlpsAmongExperts(const Architecture& architecture,
+                                              const LayerGrids& layers) const {
+  const auto is_dense = [&](const std::string& layer, const Grid&) {
+    return architecture.experts.count > 0 && layer.ends_with(".mlp.down_proj");
+  };
+  Refuse(layers, is_dense, "in a model whose other blocks have experts",
+         "skip that block's MLP, or use format auto_round");
 }
 
 }  // namespace quarry

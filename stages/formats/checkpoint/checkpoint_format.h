@@ -27,6 +27,10 @@ class CheckpointFormat : public Format {
   // A file that repeats the quantization_config, if the format has one.
   virtual std::string ConfigFile() const { return ""; }
 
+  // Whether Mixtral's w1, w3 and w2 are stored as gate_proj, up_proj and down_proj, as loaders
+  // need that take transformers' fused experts apart.
+  virtual bool RenamesExperts() const { return true; }
+
   // For ChooseLayout.
 
   // The first layer, by name, for which `test` holds. Empty if there is none.
@@ -36,6 +40,9 @@ class CheckpointFormat : public Format {
   void Refuse(const LayerGrids& layers, const LayerTest& test, std::string_view what,
               std::string_view advice) const;
   void RefuseFloats(const LayerGrids& layers) const;
+  void NoteRenamedExperts(const Architecture& architecture, std::set<std::string>& notes) const;
+  // For formats that GPTQModel loads, which would leave them random.
+  void RefuseMlpsAmongExperts(const Architecture& architecture, const LayerGrids& layers) const;
 };
 
 }  // namespace quarry

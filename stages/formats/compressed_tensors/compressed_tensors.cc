@@ -71,6 +71,8 @@ class CompressedTensors final : public CheckpointFormat {
   }
 
  private:
+  bool RenamesExperts() const override { return false; }
+
   json Config(const Modules& modules, const std::string& /*layout*/) const override {
     json config = {{"quant_method", "compressed-tensors"},
                    {"quantization_status", "compressed"},

@@ -21,6 +21,8 @@ class Gptq final : public CheckpointFormat {
   std::string ChooseLayout(const Architecture& architecture, const LayerGrids& layers,
                            std::set<std::string>& notes) const override {
     RefuseFloats(layers);
+    RefuseMlpsAmongExperts(architecture, layers);
+    NoteRenamedExperts(architecture, notes);
     Refuse(
         layers, [](auto&, const Grid& grid) { return !grid.symmetric; }, "with 'symmetric: false'",
         "make it symmetric, or use format compressed_tensors");
