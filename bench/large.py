@@ -14,7 +14,7 @@ from typing import Any
 
 from bench.judge import ROOT, smollm2
 from bench.measure import Cost, measure, measure_quarry
-from bench.shapes import COMMON, write_ids, write_shape
+from bench.shapes import write_ids, write_shape
 
 SMALL_VOCABULARY = {"vocab_size": 49152}
 
@@ -65,7 +65,7 @@ def run_peer(case: Case, model: Path, ids: Path, work: Path) -> Cost:
 
 def run(name: str, case: Case, settings: list[str], work: Path) -> None:
     model = write_shape(work / "model", case.shape, **case.changes)
-    vocabulary = (COMMON | case.changes)["vocab_size"]
+    vocabulary = json.loads((model / "config.json").read_text())["vocab_size"]
     ids = write_ids(work / "ids.jsonl", case.samples, case.tokens, vocabulary)
     quantize = {"scheme": f"W{case.bits}A16", "skip": [f"*.{part}.*" for part in case.skip]}
     steps = {"method": "autoround", "iterations": case.iterations, "batch_size": case.batch_size}

@@ -100,8 +100,7 @@ std::vector<Unit> AllUnits(const Architecture& a) {
 
 std::string UnitName(const Architecture& a, const Unit& unit) {
   if (unit.span == Unit::kHead) return "the head";
-  const std::string block =
-      unit.block < a.blocks ? std::format("block {}", unit.block) : "the MTP block";
+  std::string block = unit.block < a.blocks ? std::format("block {}", unit.block) : "the MTP block";
   if (unit.span == Unit::kBlock) return block;
   return block + (unit.span == Unit::kMixer ? "'s attention" : "'s experts");
 }

@@ -86,6 +86,7 @@ class Cpu final : public Ops {
     const auto inputs = x.split(rows);
     const auto outputs = y.split(rows);
     std::vector<Factors> products;
+    products.reserve(weights.size());
     for (size_t i = 0; i < weights.size(); ++i) {
       products.push_back({inputs[i], weights[i].t(), outputs[i]});
     }

@@ -1,15 +1,33 @@
 """Holds a run's reported scores against those of its outputs in their own loaders."""
 
+import functools
+import json
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
 import pytest
 from models import tokenizer
 
 from bench import judge
 
 
+@functools.cache
+def process_for(_loader):
+    """Loaders patch transformers' classes, and in one process would mislead each other."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def score_apart(source, folder, windows):
+    config = json.loads((folder / "config.json").read_text())
+    loader = "gptqmodel" if judge.needs_gptqmodel(config) else "transformers"
+    if config["quantization_config"]["quant_method"] == "auto-round":
+        loader = "auto-round"
+    return process_for(loader).submit(judge.score, source, [folder], windows).result(300)[0]
+
+
 def assert_scores_match(report, source, out, windows):
-    outputs = report["outputs"]
-    scores = judge.score(source, [out / output["name"] for output in outputs], windows)
-    for output, expected in zip(outputs, scores, strict=True):
+    for output in report["outputs"]:
+        expected = score_apart(source, out / output["name"], windows)
         found = output["eval"]
         print(output["name"], found, expected)
         assert found["kl"] == pytest.approx(expected.kl, rel=0.005)

@@ -12,6 +12,7 @@ from scores import assert_scores_match, held_out, kl_by_name, output
 from bench import judge
 
 FORMATS = ["auto_round", "gptq", "awq", "compressed_tensors"]
+MIXTRAL_NAMES = {"block_sparse_moe": "mlp", "w1": "gate_proj", "w3": "up_proj", "w2": "down_proj"}
 HEAD = {"layers": "lm_head", "scheme": "W4A16"}
 
 
@@ -22,10 +23,10 @@ def config_of(folder):
 def assert_accounted_for(source, folder):
     """Every source tensor is there unchanged, or its layer is packed."""
     stored = load_file(folder / "model.safetensors")
-    for usual, mixtral in {"gate_proj": "w1", "up_proj": "w3", "down_proj": "w2"}.items():
-        stored = {k.replace(usual, mixtral) if "sparse" in k else k: x for k, x in stored.items()}
     packed = {name.rsplit(".", 1)[0] for name in stored if name.endswith(("scales", "_scale"))}
     for name, tensor in load_file(source / "model.safetensors").items():
+        if "block_sparse_moe" in name and folder.name != "compressed_tensors":
+            name = re.sub("|".join(MIXTRAL_NAMES), lambda match: MIXTRAL_NAMES[match[0]], name)
         assert name.removesuffix(".weight") in packed or stored[name].equal(tensor), name
 
 
@@ -74,22 +75,27 @@ def test_every_scheme_of_every_format(quarry, recipe, tiny):
     assert all(kl[f"{s}-{m}"] < kl[f"{s}-rtn"] for s in schemes for m in methods[1:]), kl
 
 
-@pytest.mark.parametrize("variant", ["llama-biases-tied", "qwen3_5"])
+@pytest.mark.parametrize("variant", ["llama-biases-tied", "qwen3_5", "gemma3"])
 def test_the_head_is_quantized_on_request(quarry, recipe, variant, tmp_path):
     model = make_variant(tmp_path / "model", variant)
     everything = output("all", overrides=[{"layers": "*", "group_size": 32}])
     rounded = output("rtn", overrides=[HEAD], method="rtn")
-    outputs = [output(name, name, overrides=[HEAD]) for name in FORMATS]
+    if variant == "gemma3":
+        quarry.write({"model": model, "outputs": [output("a", "gptq", overrides=[HEAD])]})
+        assert "use format auto_round" in quarry.refusal(command="plan")
+    formats = ["auto_round", "compressed_tensors"] if variant == "gemma3" else FORMATS
+    outputs = [output(name, name, overrides=[HEAD]) for name in formats]
     rules = {"method": "gptq", "skip": ["*.layers.[12].*"]}
     quarry.write(
         recipe | {"model": model, "quantize": rules, "outputs": [*outputs, everything, rounded]}
     )
     report = quarry.run()
     assert_scores_match(report, model, quarry.out, held_out(4, 64))
-    assert "lm_head.qweight" not in load_file(quarry.out / "all/model.safetensors")
-    for name in FORMATS:
+    assert "lm_head.q" not in " ".join(load_file(quarry.out / "all/model.safetensors"))
+    for name in formats:
         assert_accounted_for(model, quarry.out / name)
-        assert "lm_head.weight" not in load_file(quarry.out / name / "model.safetensors")
+        stored = load_file(quarry.out / name / "model.safetensors")
+        assert [key for key in stored if "lm_head" in key and "scale" in key]
         config = config_of(quarry.out / name)
         assert not config["tie_word_embeddings"]
         assert not config.get("text_config", config)["tie_word_embeddings"]
@@ -166,17 +172,16 @@ def test_activations_beyond_fp16_keep_their_wider_type(quarry, recipe, own_model
 
 
 EXPERTS = "*.experts.*"
-NO_MLP = {"skip": ["*.layers.1.mlp.*"]}
 
 
 @pytest.mark.parametrize(
     ("format", "rules", "words"),
     [
         ("auto_round", {"scheme": "NVFP4"}, ["NVFP4", "use format compressed_tensors"]),
-        ("gptq", NO_MLP | {"symmetric": False}, ["symmetric", "compressed_tensors"]),
+        ("gptq", {"symmetric": False}, ["symmetric", "compressed_tensors"]),
         ("gptq", {}, ["layers.1.mlp.down_proj", "skip that block's MLP"]),
-        ("awq", NO_MLP | {"scheme": "W8A16"}, ["4 bits", "gptq"]),
-        ("awq", NO_MLP | {"overrides": [{"layers": "*.o_proj", "group_size": 32}]}, ["group size"]),
+        ("awq", {"scheme": "W8A16"}, ["4 bits", "gptq"]),
+        ("awq", {"overrides": [{"layers": "*.o_proj", "group_size": 32}]}, ["group size"]),
         ("compressed_tensors", {"scheme": "NVFP4"}, ["experts.0", "MXFP4"]),
         ("compressed_tensors", {"skip": ["*.2.mlp.experts.*"]}, ["stays in float", "auto_round"]),
         (

@@ -92,8 +92,8 @@ TEST_F(Layouts, AwqInterleavesOutputsAndStoresZerosAsTheyAre) {
 }
 
 TEST(BitStream, PutsEachValueAtItsOwnBits) {
-  std::mt19937 random(0);
   for (const int bits : {2, 3, 4, 8}) {
+    std::mt19937 random(bits);
     std::vector<uint8_t> values(96);
     for (uint8_t& value : values) value = random() % (1 << bits);
     const std::vector<uint32_t> words = PackBits(values, bits);

@@ -78,7 +78,6 @@ class Awq final : public CheckpointFormat {
   std::string ChooseLayout(const Architecture& architecture, const LayerGrids& layers,
                            std::set<std::string>& notes) const override {
     RefuseFloats(layers);
-    RefuseMlpsAmongExperts(architecture, layers);
     NoteRenamedExperts(architecture, notes);
     Refuse(
         layers, [](auto&, const Grid& grid) { return grid.bits != 4; }, "at other than 4 bits",
@@ -88,14 +87,7 @@ class Awq final : public CheckpointFormat {
     Refuse(
         layers, [&](auto&, const Grid& grid) { return grid.group_size != group; },
         "with a group size of its own", "give all layers one, or use format gptq");
-    const auto is_special = [&](const std::string& layer, const Grid&) {
-      return IsRouted(layer) || layer == architecture.head_layer;
-    };
-    if (!FindLayer(layers, is_special).empty()) {
-      notes.insert(
-          "awq with experts or a quantized head loads with GPTQModel.load or in vLLM, but not with "
-          "transformers' from_pretrained; format auto_round does");
-    }
+    CheckForGptqModel(architecture, layers, /*mixed=*/false, notes);
     return "";
   }
 

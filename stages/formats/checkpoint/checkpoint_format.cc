@@ -16,33 +16,37 @@ using nlohmann::json;
 
 constexpr const char* kPackedFile = "packed.safetensors";
 
-// From Mixtral's names for an expert's layers to the usual ones, or back.
-TensorIndex RenameExperts(const TensorIndex& tensors, bool back) {
-  TensorIndex renamed;
-  for (const auto& [stored, tensor] : tensors) {
-    std::string name = stored;
-    for (auto [from, to] : {std::pair<std::string, std::string>(".w1.", ".gate_proj."),
+// From Mixtral's names for a router and experts to the usual ones, or back.
+template <typename ByName>
+ByName RenameExperts(const ByName& all, bool back) {
+  ByName renamed;
+  for (const auto& [stored, value] : all) {
+    std::string name = stored + ".";
+    for (auto [from, to] : {std::pair<std::string, std::string>(".block_sparse_moe.", ".mlp."),
+                            {".w1.", ".gate_proj."},
                             {".w3.", ".up_proj."},
                             {".w2.", ".down_proj."}}) {
       if (back) std::swap(from, to);
-      const size_t at = name.find(from, name.find("block_sparse_moe.experts."));
-      if (at != std::string::npos) name.replace(at, from.size(), to);
+      if (const size_t at = name.find(from); at != std::string::npos)
+        name.replace(at, from.size(), to);
     }
-    renamed[name] = tensor;
+    name.pop_back();
+    renamed[name] = value;
   }
   return renamed;
 }
 
 class PackedCheckpoint final : public PackedModel {
  public:
-  PackedCheckpoint(const Files& files, const Layout& layout) : layout_(layout) {
+  PackedCheckpoint(const Files& files, const Layout& layout, bool is_mixtral) : layout_(layout) {
     ModelFolder folder{
         .location = "the output",
         .read_file = [&](const std::string& name) { return ReadFile(files.at(name)); },
         .read_header =
             [&](const std::string& name) { return ReadSafetensorsIndex(files.at(name)); }};
     for (const auto& [name, path] : files) folder.names.push_back(name);
-    tensors_ = RenameExperts(ReadTensorIndex(folder), /*back=*/true);
+    tensors_ = ReadTensorIndex(folder);
+    if (is_mixtral) tensors_ = RenameExperts(tensors_, /*back=*/true);
   }
 
   const TensorIndex& tensors() const override { return tensors_; }
@@ -103,11 +107,15 @@ void CheckpointFormat::Pack(const proto::PackTask& task, const TensorIndex& quan
 void CheckpointFormat::Assemble(const proto::AssembleTask& task, JobContext& job) const {
   TensorIndex tensors = LocateTensors(task.source());
   for (const auto& [name, grid] : task.layers()) tensors.erase(name + ".weight");
-  const Modules modules(ArchitectureFromJson(task.source().architecture()), task.layers(), tensors);
+  Architecture architecture = ArchitectureFromJson(task.source().architecture());
+  const bool renames = RenamesExperts() && std::exchange(architecture.experts.mixtral_names, false);
+  const Modules modules(architecture,
+                        renames ? RenameExperts(task.layers(), /*back=*/false) : task.layers(),
+                        tensors);
   for (const auto& [name, files] : job.inputs()) {
     tensors.merge(ReadSafetensorsIndex(files.at(kPackedFile)));
   }
-  if (RenamesExperts()) tensors = RenameExperts(tensors, /*back=*/false);
+  if (renames) tensors = RenameExperts(tensors, /*back=*/false);
   WriteShards(tensors, kShardBytes, [&](const std::string& name) { return job.Output(name); });
 
   const json quantization = Config(modules, task.layout());
@@ -125,8 +133,10 @@ void CheckpointFormat::Assemble(const proto::AssembleTask& task, JobContext& job
 }
 
 std::unique_ptr<PackedModel> CheckpointFormat::Open(const Files& files) const {
-  const json config = json::parse(ReadFile(files.at("config.json"))).at("quantization_config");
-  return std::make_unique<PackedCheckpoint>(files, FindLayout(LayoutOf(config)));
+  const json config = json::parse(ReadFile(files.at("config.json")));
+  return std::make_unique<PackedCheckpoint>(files,
+                                            FindLayout(LayoutOf(config.at("quantization_config"))),
+                                            config.at("model_type") == "mixtral");
 }
 
 std::string CheckpointFormat::FindLayer(const LayerGrids& layers, const LayerTest& test) {
@@ -159,13 +169,26 @@ void CheckpointFormat::NoteRenamedExperts(const Architecture& architecture,
                   name()));
 }
 
-void CheckpointFormat::RefuseMlpsAmongExperts(const Architecture& architecture,
-                                              const LayerGrids& layers) const {
+void CheckpointFormat::CheckForGptqModel(const Architecture& architecture, const LayerGrids& layers,
+                                         bool mixed, std::set<std::string>& notes) const {
   const auto is_dense = [&](const std::string& layer, const Grid&) {
     return architecture.experts.count > 0 && layer.ends_with(".mlp.down_proj");
   };
   Refuse(layers, is_dense, "in a model whose other blocks have experts",
          "skip that block's MLP, or use format auto_round");
+  const bool routed =
+      !FindLayer(layers, [](auto& layer, auto&) { return IsRouted(layer); }).empty();
+  if (!mixed && !routed && !layers.contains(architecture.head_layer)) return;
+  if (architecture.prefix.starts_with("language_model.")) {
+    throw InputError(
+        "no loader takes this model as {} with mixed schemes or a quantized head; leave those out, "
+        "or use format auto_round",
+        name());
+  }
+  notes.insert(
+      std::format("{} with experts, mixed schemes or a quantized head loads with GPTQModel.load or "
+                  "in vLLM, but not with transformers' from_pretrained; format auto_round does",
+                  name()));
 }
 
 }  // namespace quarry

@@ -27,7 +27,7 @@ class CheckpointFormat : public Format {
   // A file that repeats the quantization_config, if the format has one.
   virtual std::string ConfigFile() const { return ""; }
 
-  // Whether Mixtral's w1, w3 and w2 are stored as gate_proj, up_proj and down_proj, as loaders
+  // Whether Mixtral's router and experts are stored under other families' names, as loaders
   // need that take transformers' fused experts apart.
   virtual bool RenamesExperts() const { return true; }
 
@@ -41,8 +41,9 @@ class CheckpointFormat : public Format {
               std::string_view advice) const;
   void RefuseFloats(const LayerGrids& layers) const;
   void NoteRenamedExperts(const Architecture& architecture, std::set<std::string>& notes) const;
-  // For formats that GPTQModel loads, which would leave them random.
-  void RefuseMlpsAmongExperts(const Architecture& architecture, const LayerGrids& layers) const;
+  // For formats that transformers loads through GPTQModel, but only at their plainest.
+  void CheckForGptqModel(const Architecture& architecture, const LayerGrids& layers, bool mixed,
+                         std::set<std::string>& notes) const;
 };
 
 }  // namespace quarry

@@ -21,20 +21,13 @@ class Gptq final : public CheckpointFormat {
   std::string ChooseLayout(const Architecture& architecture, const LayerGrids& layers,
                            std::set<std::string>& notes) const override {
     RefuseFloats(layers);
-    RefuseMlpsAmongExperts(architecture, layers);
     NoteRenamedExperts(architecture, notes);
     Refuse(
         layers, [](auto&, const Grid& grid) { return !grid.symmetric; }, "with 'symmetric: false'",
         "make it symmetric, or use format compressed_tensors");
     const Grid any = FromMessage(layers.begin()->second);
-    const auto needs_dynamic = [&](const std::string& layer, const Grid& grid) {
-      return grid != any || IsRouted(layer) || layer == architecture.head_layer;
-    };
-    if (!FindLayer(layers, needs_dynamic).empty()) {
-      notes.insert(
-          "gptq with experts, mixed schemes or a quantized head loads with GPTQModel.load or in "
-          "vLLM, but not with transformers' from_pretrained; format auto_round does");
-    }
+    const auto differs = [&](auto&, const Grid& grid) { return grid != any; };
+    CheckForGptqModel(architecture, layers, !FindLayer(layers, differs).empty(), notes);
     if (!FindLayer(layers, [](auto&, const Grid& grid) { return grid.bits < 4; }).empty()) {
       notes.insert("vLLM does not load gptq below 4 bits");
     }
