@@ -14,7 +14,7 @@ from families import (
     fuse_experts,
     make_variant,
 )
-from harness import PROBE, digests, edit_json
+from harness import PROBE, Quarry, digests, edit_json, wait_for
 from models import VOCABULARY
 from safetensors.torch import load_file, save_file
 from scores import assert_scores_match, held_out, kl_by_name, output
@@ -181,3 +181,19 @@ def test_a_pattern_for_the_router_matches_nothing_else(quarry, recipe, tmp_path)
     floats = {layer["name"]: layer["reason"] for layer in layers if layer["scheme"] is None}
     assert floats == {f"model.layers.{block}.mlp.gate": "skip *.mlp.gate" for block in (0, 2)}
     assert "model.layers.*.mlp.experts.*.up_proj" in quarry("plan", quarry.recipe).stdout
+
+
+@pytest.mark.parametrize("method", ["auto", "autoround"])
+def test_a_hybrid_mixture_has_the_same_bytes_however_it_is_run(recipe, method, tmp_path):
+    model = add_mtp(make_variant(tmp_path / "model", "qwen3_5_moe"))
+    rules = {"method": method, "overrides": [{"layers": "lm_head", "scheme": "W8A16"}]}
+    rules["iterations"] = 5 if method == "autoround" else 0
+    plain, broken = Quarry(tmp_path / "plain"), Quarry(tmp_path / "broken")
+    for quarry in (plain, broken):
+        quarry.write(recipe | {"model": model, "quantize": rules, "eval": False})
+    plain.run("--threads", 1)
+    first = broken.start("run", broken.recipe, "--out", broken.out, "--save-every", 0)
+    wait_for(lambda: "tune block 1's attention of auto_round: done" in first.log.read_text())
+    broken.stop_all()
+    broken.run("--workers", 2, "--threads", 3)
+    assert digests(broken.out / "auto_round") == digests(plain.out / "auto_round")

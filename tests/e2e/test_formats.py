@@ -149,6 +149,21 @@ def test_mtp_is_tuned_or_kept_and_described_truly(quarry, recipe, variant, tmp_p
     assert 0 == misses["kept"] < misses["tuned"] < misses["rounded"]
 
 
+@pytest.mark.parametrize("format", ["gptq", "awq"])
+def test_float_layers_beside_a_packed_mtp_block_are_named_alone(quarry, recipe, format, tmp_path):
+    model = add_mtp(make_variant(tmp_path / "model", "qwen3_5"))
+    rules = {"method": "rtn", "skip": ["model.*.0.mlp.*"]}
+    quarry.write(recipe | {"model": model, "quantize": rules, "outputs": [format], "eval": False})
+    quarry.run()
+    config = config_of(quarry.out / format)["quantization_config"]
+    skips = [rule[2:] for rule in config["dynamic"] if rule.startswith("-:")]
+    packed = "mtp.layers.0.mlp.down_proj"
+    assert [any(re.match(skip, name) for skip in skips) for name in ("mtp.fc", packed)] == [1, 0]
+    # vLLM tests both by substring.
+    assert not [skip for skip in skips if "mtp" in skip]
+    assert not [name for name in config.get("modules_to_not_convert", []) if name in packed]
+
+
 def test_a_lost_mtp_head_is_no_longer_announced(quarry, recipe, tmp_path):
     model = make_variant(tmp_path / "model", "qwen3_5", mtp_num_hidden_layers=1)
     quarry.write(recipe | {"model": model, "quantize": {"method": "rtn", "skip": ["*.visual.*"]}})

@@ -47,18 +47,13 @@ class AutoRound final : public CheckpointFormat {
  private:
   // The commonest grid at the top, and every other layer by a pattern.
   json Config(const Modules& modules, const std::string& layout) const override {
-    const json common = modules.Commonest(Describe);
-    json config = common;
+    json config = modules.Commonest(Describe);
     config["quant_method"] = "auto-round";
     config["packing_format"] = layout;
     config["block_name_to_quantize"] = Join(modules.BlockNames(), ",");
-    for (const auto& [own, patterns] : modules.Patterns(Describe)) {
-      for (const std::string& pattern : patterns) {
-        // Outside the blocks, float is what goes without saying.
-        if (pattern.ends_with("lm_head$") ? own.is_null() : own == common) continue;
-        config["extra_config"][pattern] =
-            own.is_null() ? json{{"bits", 16}, {"data_type", "fp"}} : own;
-      }
+    for (const auto& [pattern, own] : modules.Exceptions(Describe)) {
+      config["extra_config"][pattern] =
+          own.is_null() ? json{{"bits", 16}, {"data_type", "fp"}} : own;
     }
     return config;
   }

@@ -99,7 +99,11 @@ class Awq final : public CheckpointFormat {
  private:
   json Config(const Modules& modules, const std::string& /*layout*/) const override {
     const auto describe = [](const Grid& grid) { return json{{"group_size", grid.group_size}}; };
-    std::set<std::string> floats = modules.Suffixes(/*packed=*/false);
+    std::set<std::string> floats;
+    for (const std::string& name : modules.Suffixes(/*packed=*/false)) {
+      // vLLM looks for these anywhere in a name, and would find the first block's in the MTP block.
+      floats.insert(name.starts_with("layers.") ? "model." + name : name);
+    }
     for (const std::string& tower : modules.towers()) floats.insert({tower, "model." + tower});
     json config = modules.Commonest(describe);
     // Symmetric layers store their zeros too, and vLLM's fast kernels want to be told so.
@@ -110,11 +114,8 @@ class Awq final : public CheckpointFormat {
                    {"lm_head", modules.packs_head()},
                    {"modules_to_not_convert", floats}});
     // For GPTQModel.
-    for (const auto& [own, patterns] : modules.Patterns(describe)) {
-      if (!own.is_null()) continue;
-      for (const std::string& pattern : patterns)
-        config["dynamic"]["-:" + pattern] = json::object();
-    }
+    if (const json rules = modules.DynamicRules(describe); !rules.empty())
+      config["dynamic"] = rules;
     return config;
   }
 };

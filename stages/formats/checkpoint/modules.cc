@@ -102,6 +102,36 @@ json Modules::Commonest(const Describe& describe) const {
       ->first;
 }
 
+std::map<std::string, json> Modules::Exceptions(const Describe& describe) const {
+  const json common = Commonest(describe);
+  std::map<std::string, json> exceptions;
+  for (const auto& [own, patterns] : Patterns(describe)) {
+    for (const std::string& pattern : patterns) {
+      if (own != (pattern.ends_with("lm_head$") ? json() : common)) exceptions[pattern] = own;
+    }
+  }
+  return exceptions;
+}
+
+json Modules::DynamicRules(const Describe& describe) const {
+  json rules = json::object();
+  for (const auto& [pattern, own] : Exceptions(describe)) {
+    if (!own.is_null()) {
+      rules["+:" + pattern] = own;
+      continue;
+    }
+    // vLLM builds all of the MTP head in float if any skip has these three letters in a row.
+    const bool hides = pattern.starts_with("^mtp") && PacksMtp();
+    rules["-:" + (hides ? "^m[t]p" + pattern.substr(4) : pattern)] = json::object();
+  }
+  return rules;
+}
+
+bool Modules::PacksMtp() const {
+  return std::ranges::any_of(grids_,
+                             [](const auto& grid) { return grid.first.starts_with("mtp."); });
+}
+
 std::set<std::string> Modules::Suffixes(bool packed) const {
   std::set<std::string> suffixes;
   for (const std::string& name : names_) {
@@ -119,10 +149,7 @@ std::vector<std::string> Modules::BlockNames() const {
   if (a.prefix.starts_with("language_model.")) {
     names.insert(names.begin(), "model.language_model.layers");
   }
-  if (std::ranges::any_of(grids_,
-                          [](const auto& grid) { return grid.first.starts_with("mtp."); })) {
-    names.emplace_back("mtp.layers");
-  }
+  if (PacksMtp()) names.emplace_back("mtp.layers");
   return names;
 }
 

@@ -25,6 +25,11 @@ class Modules {
   // Regexes that match whole names, by the description of their layers; null for those in float.
   std::map<nlohmann::json, std::vector<std::string>> Patterns(const Describe& describe) const;
   nlohmann::json Commonest(const Describe& describe) const;
+  // The description of each pattern whose layers are not as goes without saying: the commonest in a
+  // block, and float for the head.
+  std::map<std::string, nlohmann::json> Exceptions(const Describe& describe) const;
+  // The same as GPTQModel's `dynamic` section.
+  nlohmann::json DynamicRules(const Describe& describe) const;
 
   // The ends of names, such as "layers.3.mlp.down_proj", with a block's routed experts as one.
   std::set<std::string> Suffixes(bool packed) const;
@@ -37,6 +42,8 @@ class Modules {
   const std::set<std::string>& towers() const { return towers_; }
 
  private:
+  bool PacksMtp() const;
+
   Architecture architecture_;
   LayerGrids grids_;
   // Of every linear layer in the decoder, with a block's first expert standing for all.

@@ -41,8 +41,7 @@ class Gptq final : public CheckpointFormat {
 
  private:
   json Config(const Modules& modules, const std::string& /*layout*/) const override {
-    const json common = modules.Commonest(Describe);
-    json config = common;
+    json config = modules.Commonest(Describe);
     config.update({{"quant_method", "gptq"},
                    {"checkpoint_format", "gptq"},
                    {"desc_act", false},
@@ -50,13 +49,8 @@ class Gptq final : public CheckpointFormat {
                    {"block_name_to_quantize", modules.BlockNames().front()}});
     // optimum reads this list, and GPTQModel the patterns.
     config["modules_in_block_to_quantize"].push_back(modules.Suffixes(/*packed=*/true));
-    for (const auto& [own, patterns] : modules.Patterns(Describe)) {
-      for (const std::string& pattern : patterns) {
-        if (pattern.ends_with("lm_head$") ? own.is_null() : own == common) continue;
-        config["dynamic"][(own.is_null() ? "-:" : "+:") + pattern] =
-            own.is_null() ? json::object() : own;
-      }
-    }
+    if (const json rules = modules.DynamicRules(Describe); !rules.empty())
+      config["dynamic"] = rules;
     return config;
   }
 
