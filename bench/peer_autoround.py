@@ -29,7 +29,8 @@ def main() -> None:
         scheme=f"W{args.bits}A16",
         group_size=args.group_size,
         sym=True,
-        dataset=rows,
+        # No padding mask, as with its own data sets. With one, it fails on a hybrid model.
+        dataset=[{"input_ids": row, "attention_mask": None} for row in rows],
         nsamples=len(rows),
         seqlen=rows[0].shape[1],
         iters=args.iterations,
