@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <format>
+#include <future>
 #include <stdexcept>
 #include <vector>
 
@@ -34,12 +35,24 @@ Hasher& Hasher::Update(std::string_view bytes) {
 }
 
 Hasher& Hasher::UpdateFromFile(const fs::path& path) {
-  constexpr uint64_t kChunk = 1 << 18;
+  constexpr uint64_t kChunk = 4 << 20;
   const File file = File::Open(path);
   const uint64_t size = file.size();
-  for (uint64_t offset = 0; offset < size; offset += kChunk) {
-    Update(file.ReadString(offset, std::min(kChunk, size - offset)));
+  const auto read = [&](uint64_t offset, std::string& chunk) {
+    chunk.resize(std::min(kChunk, size - offset));
+    file.Read(offset, std::as_writable_bytes(std::span(chunk)));
+  };
+  std::string chunk;
+  std::string next;
+  read(0, chunk);
+  for (uint64_t offset = kChunk; offset < size; offset += kChunk) {
+    // Reading takes a third of the time.
+    std::future<void> reading = std::async(std::launch::async, read, offset, std::ref(next));
+    Update(chunk);
+    reading.get();
+    chunk.swap(next);
   }
+  Update(chunk);
   return *this;
 }
 

@@ -70,6 +70,15 @@ void File::Write(uint64_t offset, std::span<const std::byte> bytes) const {
   }
 }
 
+void File::WriteFrom(uint64_t offset, const File& other) const {
+  const auto size = static_cast<off_t>(other.size());
+  for (off_t from = 0, to = static_cast<off_t>(offset); from < size;) {
+    const ssize_t count = TEMP_FAILURE_RETRY(
+        copy_file_range(other.descriptor_, &from, descriptor_, &to, size - from, 0));
+    if (count <= 0) Fail("write", path_, count == 0 ? ENODATA : errno);
+  }
+}
+
 void File::Sync() const {
   if (fsync(descriptor_) != 0) Fail("sync", path_);
 }

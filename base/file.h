@@ -28,6 +28,8 @@ class File {
   void Read(uint64_t offset, std::span<std::byte> bytes) const;
   std::string ReadString(uint64_t offset, uint64_t count) const;
   void Write(uint64_t offset, std::span<const std::byte> bytes) const;
+  // Writes all of `other` from `offset` on, without taking it through this process.
+  void WriteFrom(uint64_t offset, const File& other) const;
   void Sync() const;
 
   // Hints, which let the disk or the network work while the caller computes. ReadAhead brings a

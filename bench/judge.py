@@ -54,7 +54,10 @@ def load(folder: Path) -> Any:
     config = json.loads((folder / "config.json").read_text())
     if needs_gptqmodel(config):
         gptqmodel = importlib.import_module("gptqmodel")  # Takes seconds.
-        loaded = gptqmodel.GPTQModel.load(str(folder), device="cpu", backend="torch")
+        # In bf16 it would round the scales.
+        loaded = gptqmodel.GPTQModel.load(
+            str(folder), device="cpu", backend="torch", dtype=torch.float16
+        )
         return torch.nn.Module.float(loaded.model)
     loader = AutoModelForImageTextToText if "vision_config" in config else AutoModelForCausalLM
     method = config.get("quantization_config", {}).get("quant_method")

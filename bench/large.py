@@ -38,15 +38,15 @@ def depth(blocks: int) -> dict[str, Any]:
 
 SMALL = {"hidden_size": 256, "intermediate_size": 768, "num_attention_heads": 2, "head_dim": 128}
 SMALL |= {"linear_num_key_heads": 2, "linear_num_value_heads": 2, "vocab_size": 4096}
+HYBRID = SMALL_VOCABULARY | depth(4)
 CASES = {
     "27b": Case("27b", depth(4), 2, 1, 2, 2048, bits=8, skip=["linear_attn"]),
     "35b-a3b": Case("35b-a3b", depth(1), 2, 2, 8, 2048),
     "4-blocks": Case("0.8b", SMALL | depth(4), 4, tokens=64),
     "64-blocks": Case("0.8b", SMALL | depth(64), 4, tokens=64),
     "1280-samples": Case("0.8b", SMALL | depth(4), 4, samples=1280, tokens=64),
-    "hybrid": Case(
-        "0.8b", SMALL_VOCABULARY | depth(4), 20, 4, 8, bits=8, skip=["linear_attn"], peer=True
-    ),
+    "hybrid": Case("0.8b", HYBRID, 20, 1, 2, 2048, bits=8, skip=["linear_attn"], peer=True),
+    "hybrid-short": Case("0.8b", HYBRID, 20, 4, 8, bits=8, skip=["linear_attn"], peer=True),
     "moe": Case("35b-a3b", SMALL_VOCABULARY | depth(1) | {"num_experts": 32}, 10, 4, 8, peer=True),
     "rtn": Case("0.8b", SMALL_VOCABULARY | depth(44), 0, peer=True),
 }
@@ -60,6 +60,7 @@ def run_peer(case: Case, model: Path, ids: Path, work: Path) -> Cost:
     options += [f"--batch-size={case.batch_size}", *(f"--skip={name}" for name in case.skip)]
     threads = str(len(os.sched_getaffinity(0)))
     command: list[str | Path] = [sys.executable, script, model, ids, work / "peer", *options]
+    os.sync()
     return measure(command, work / "log", OMP_NUM_THREADS=threads)
 
 
@@ -77,7 +78,8 @@ def run(name: str, case: Case, settings: list[str], work: Path) -> None:
     }
     os.sync()
     options = [f"--set={setting}" for setting in settings]
-    cost = measure_quarry(recipe, work / "out", options)
+    # The plan's memory is that of one worker.
+    cost = measure_quarry(recipe, work / "out", [*options, "--workers=1"])
     command = [str(ROOT / "build/bin/quarry"), "plan", str(work / "out/recipe.yaml"), "--json"]
     plan = json.loads(subprocess.check_output(command + options))
     size = json.loads((work / "out/report.json").read_text())["outputs"][0]["bytes"]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 COMMON = {
     "vocab_size": 248320,
@@ -47,16 +47,29 @@ SHAPES: dict[str, dict[str, Any]] = {
 POOL = 1 << 24
 
 
-def write_shape(folder: Path, shape: str, hollow: bool = False, **changes: Any) -> Path:
-    """In little memory. The weights of a hollow checkpoint are a hole in its file."""
+def write_shape(
+    folder: Path, shape: str, hollow: bool = False, wrapped: bool = False, **changes: Any
+) -> Path:
+    """In little memory. The weights of a hollow checkpoint are a hole in its file. A wrapped one
+    has a tiny vision tower beside its decoder."""
     config = AutoConfig.for_model(**COMMON | SHAPES[shape] | changes)
+    if wrapped:
+        tower = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2}
+        config = AutoConfig.for_model(
+            config.model_type.removesuffix("_text"),
+            text_config=config.to_dict(),
+            vision_config=tower,
+            tie_word_embeddings=config.tie_word_embeddings,
+        )
     with torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(config)
+        model = (AutoModelForImageTextToText if wrapped else AutoModelForCausalLM).from_config(
+            config
+        )
     config.architectures = [type(model).__name__]
     config.save_pretrained(folder)
 
     header, end = {}, 0
-    for name, tensor in model.state_dict().items():
+    for name, tensor in model.named_parameters():
         offsets = [end, end := end + 2 * tensor.numel()]
         header[name] = {"dtype": "BF16", "shape": list(tensor.shape), "data_offsets": offsets}
     text = json.dumps(header | {"__metadata__": {"format": "pt"}}).encode()
@@ -67,7 +80,7 @@ def write_shape(folder: Path, shape: str, hollow: bool = False, **changes: Any) 
     with (folder / "model.safetensors").open("wb") as file:
         file.write(struct.pack("<Q", len(text)) + text)
         file.truncate(8 + len(text) + end)
-        for name, tensor in {} if hollow else model.state_dict().items():
+        for name, tensor in {} if hollow else model.named_parameters():
             if name.endswith("linear_attn.norm.weight"):
                 file.write(torch.ones(tensor.numel()).bfloat16().view(torch.int16).numpy())
                 continue

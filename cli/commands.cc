@@ -64,11 +64,14 @@ std::string NewRunId() {
   return std::format("{:%Y%m%d-%H%M%S}-{}", now, RandomHex(3));
 }
 
+int Cores() {
+  cpu_set_t allowed;
+  return sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+}
+
 int ThreadsPerWorker(const Arguments& arguments) {
   if (arguments.threads > 0) return arguments.threads;
-  cpu_set_t allowed;
-  const int cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  return std::max(1, cores / arguments.workers);
+  return std::max(1, Cores() / std::max(1, arguments.workers));
 }
 
 RunStatus Follow(Client& client, const std::string& id, const std::function<void()>& between) {

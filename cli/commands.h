@@ -19,7 +19,8 @@ struct Arguments {
   std::string coordinator;
   std::string listen = kDefaultAddress;
   std::string device = "cpu";
-  int workers = 1;
+  // Zero: `quarry run` chooses.
+  int workers = 0;
   // Zero: this machine's cores, shared among the workers.
   int threads = 0;
   // A limit on each worker's jobs. Zero: none.
@@ -49,6 +50,7 @@ int FetchCommand(const Arguments& arguments);
 // Shared by the commands above.
 
 std::string NewRunId();
+int Cores();
 int ThreadsPerWorker(const Arguments& arguments);
 
 // Shows a run's progress until it ends, calling `between` at every turn. Throws Interruption.

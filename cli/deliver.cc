@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <future>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
@@ -36,13 +37,20 @@ void Download(Client& client, const proto::Blob& blob, const fs::path& path) {
   fs::create_directories(path.parent_path());
   const File file = File::Create(path);
   Hasher hasher;
-  for (uint64_t done = 0; done < blob.size();) {
-    const std::string chunk = client.ReadBlob(blob, done);
-    file.Write(done, std::as_bytes(std::span(chunk)));
+  const auto keep = [&](uint64_t offset, const std::string& chunk) {
+    file.Write(offset, std::as_bytes(std::span(chunk)));
     file.StartWriteback();
     hasher.Update(chunk);
-    done += chunk.size();
+  };
+  // Each chunk is kept while the next is fetched.
+  std::future<void> kept = std::async(std::launch::deferred, [] {});
+  for (uint64_t done = 0; done < blob.size();) {
+    std::string chunk = client.ReadBlob(blob, done);
+    const uint64_t offset = std::exchange(done, done + chunk.size());
+    kept.get();
+    kept = std::async(std::launch::async, keep, offset, std::move(chunk));
   }
+  kept.get();
   if (hasher.Finish() != blob.digest()) {
     throw std::runtime_error(std::format(
         "the stored copy of {} is damaged; delete store/blobs/{} in QUARRY_HOME and run again",

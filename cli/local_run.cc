@@ -67,6 +67,11 @@ Arguments FitWorkers(Arguments arguments, const proto::Plan& plan) {
                             ? std::min(arguments.memory_bytes, plan.memory_bytes())
                             : plan.memory_bytes();
   const auto most = static_cast<int>(std::max<uint64_t>(1, MachineMemory() / each));
+  if (arguments.workers == 0) {
+    // Without activations, jobs spend most of their time on one thread: reading, hashing, syncing.
+    const int wanted = plan.boundary_bytes() == 0 ? Cores() / std::max(1, arguments.threads) : 1;
+    arguments.workers = std::clamp(wanted, 1, std::min(most, 8));
+  }
   if (arguments.workers > most) {
     std::cerr << std::format(
         "quarry: {} of memory holds {} of these workers, so only those start\n",

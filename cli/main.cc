@@ -86,7 +86,9 @@ int Main(int argc, char** argv) {
   add("run", "Run a recipe on this machine, or go on where it stopped", RunCommand)
       .Recipe()
       .Option("--out", a.out, "Where to put the results (default: quarry-out/RECIPE)")
-      .Option("--workers", a.workers, "Worker processes (default: 1)", CLI::Range(1, 1024))
+      .Option("--workers", a.workers,
+              "Worker processes (default: 1, or up to 8 if nothing is calibrated or scored)",
+              CLI::Range(1, 1024))
       .Work()
       .Json();
   add("plan", "Show what a recipe would do", PlanCommand).Recipe().Json();

@@ -52,7 +52,7 @@ Table LayerRows(const proto::PlannedOutput& output) {
   }
   for (size_t i = 0; i < rows.size(); ++i) rows[i][1] = Ranges(blocks[i]);
   rows.insert(rows.begin(), {"layers", "blocks", "become", "because of"});
-  rows.push_back({"all other tensors", "", "unchanged"});
+  rows.push_back({"all other tensors", "", "not quantized"});
   return rows;
 }
 
@@ -99,8 +99,13 @@ std::string PlanText(const proto::Plan& plan) {
   std::string text = FormatTable(summary);
   for (const proto::PlannedOutput& output : plan.outputs()) {
     const proto::Quantize& settings = output.quantize();
-    text += std::format("\nOutput {}: format {}, {}, method {}", Printable(output.name()),
-                        output.format(), FormatBytes(output.bytes()), settings.method());
+    text += std::format("\nOutput {}: format {}, {}, ", Printable(output.name()), output.format(),
+                        FormatBytes(output.bytes()));
+    if (!output.has_quantize()) {
+      text += "in float\n";
+      continue;
+    }
+    text += "method " + settings.method();
     if (settings.iterations() > 0) {
       text += std::format(", {} iterations of {} samples", settings.iterations(),
                           settings.batch_size());
@@ -135,7 +140,7 @@ std::string PlanJson(const proto::Plan& plan) {
         {{"name", output.name()},
          {"format", output.format()},
          {"bytes", output.bytes()},
-         {"method", settings.method()},
+         {"method", output.has_quantize() ? Json(settings.method()) : Json()},
          {"iterations", settings.iterations()},
          {"batch_size", settings.batch_size()},
          {"chain", settings.chain() == 0 ? Json("all") : Json(settings.chain())},

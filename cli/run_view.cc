@@ -83,6 +83,15 @@ uint64_t Bytes(const proto::FinishedOutput& output) {
   return bytes;
 }
 
+Json Scores(const proto::FinishedOutput& output) {
+  if (output.scores().empty()) return {};
+  std::map<std::string, double> scores(output.scores().begin(), output.scores().end());
+  const bool ran_graph = scores.erase("ran_graph") > 0;
+  Json json = scores;
+  json["scored"] = ran_graph ? "graph" : "weights";
+  return json;
+}
+
 Json Report(const RunStatus& status) {
   const uint32_t cached = std::max<int64_t>(
       0, int64_t{status.total_jobs()} - status.executed_jobs() - status.remaining_jobs());
@@ -104,11 +113,10 @@ Json Report(const RunStatus& status) {
                                  {"loss", job.has_loss() ? Json(job.loss()) : Json()}});
   }
   for (const proto::FinishedOutput& output : status.outputs()) {
-    const std::map<std::string, double> scores(output.scores().begin(), output.scores().end());
     report["outputs"].push_back({{"name", output.name()},
                                  {"format", output.format()},
                                  {"bytes", Bytes(output)},
-                                 {"eval", scores.empty() ? Json() : Json(scores)}});
+                                 {"eval", Scores(output)}});
   }
   return report;
 }

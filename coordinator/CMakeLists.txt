@@ -5,8 +5,8 @@ quarry_library(quarry_scheduler
   LINKS quarry_store)
 
 quarry_library(quarry_planner
-  SOURCES plan/job_graph.cc plan/layer_rules.cc plan/outputs.cc plan/parts.cc plan/passes.cc plan/planner.cc
-          plan/samples.cc plan/source_model.cc plan/tuning.cc
+  SOURCES plan/eval.cc plan/job_graph.cc plan/layer_rules.cc plan/outputs.cc plan/parts.cc
+          plan/passes.cc plan/planner.cc plan/samples.cc plan/source_model.cc plan/tuning.cc
   LINKS quarry_formats quarry_scheduler)
 
 quarry_library(quarry_coordinator

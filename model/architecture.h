@@ -37,6 +37,9 @@ struct DeltaShape {
   int64_t values() const { return value_heads * value_width; }
 };
 
+// Added to the squared length of a delta net's query or key.
+inline constexpr float kDeltaEpsilon = 1e-6F;
+
 struct ExpertShape {
   int64_t count = 0;
   // How many each token goes to, and whether their weights are made to sum to one.

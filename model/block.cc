@@ -1,5 +1,8 @@
 #include "model/block.h"
 
+#include "model/autograd.h"
+#include "model/cpu/matmul.h"
+
 namespace quarry {
 
 Block::Block(const Architecture& architecture, const Unit& unit, const TensorLoader& load,
@@ -15,7 +18,7 @@ Block::Block(const Architecture& architecture, const Unit& unit, const TensorLoa
   };
   for (int i = 0; i < set_count(); ++i) {
     const LayerSet& set = sets_[i];
-    SetWeight(i, LoadMatrix(set, load, product_type));
+    SetWeight(i, LoadMatrix(set, load, WeightType(product_type)));
     if (set.bias) loaded_[i].bias = LoadBias(set, load);
     loaded_[i].norm_before = norm(set.norm_before);
     loaded_[i].norm_after = norm(set.norm_after);
@@ -24,8 +27,14 @@ Block::Block(const Architecture& architecture, const Unit& unit, const TensorLoa
 }
 
 void Block::SetWeight(int set, const at::Tensor& weight) {
-  SetProduct(set, [ops = ops_, weight = weight.to(product_type_)](const at::Tensor& input) {
-    return ops->Linear(input, weight);
+  const at::Tensor own = weight.to(WeightType(product_type_)).contiguous();
+  if (product_type_ != at::kShort) {
+    SetProduct(set, [ops = ops_, own](const at::Tensor& input) { return ops->Linear(input, own); });
+    return;
+  }
+  SetProduct(set, [own](const at::Tensor& input) {
+    return Differentiable(input, MultiplyInShorts(input.detach().contiguous(), own),
+                          [own](const at::Tensor& gradient) { return Multiply(gradient, own); });
   });
 }
 

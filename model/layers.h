@@ -27,6 +27,8 @@ struct Unit {
   Span span = kBlock;
   // The shared expert comes after the routed ones.
   int64_t expert = 0;
+
+  bool operator==(const Unit&) const = default;
 };
 
 // The units that a forward pass takes in turn: those of the main blocks, or those of the MTP block,

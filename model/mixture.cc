@@ -3,6 +3,7 @@
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 
+#include "model/cpu/matmul.h"
 #include "model/sizes.h"
 
 namespace quarry {
@@ -13,7 +14,7 @@ Mixture::Mixture(Architecture architecture, int64_t block, TensorLoader load, co
       block_(block),
       load_(std::move(load)),
       ops_(&ops),
-      product_type_(product_type),
+      product_type_(WeightType(product_type)),
       keep_(keep),
       norm_(LoadNorm(architecture_, load_,
                      LayerSets(architecture_, {block, Unit::kExpert}).front().norm_before)),

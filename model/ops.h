@@ -50,8 +50,6 @@ struct Delta {
 };
 
 inline constexpr int64_t kDeltaChunk = 64;
-// Added to the squared length of a query or key.
-inline constexpr float kDeltaEpsilon = 1e-6F;
 
 // The operations that blocks are made of. Activations are contiguous fp32 matrices with one row for
 // each token, and autograd can differentiate each operation by its first argument.

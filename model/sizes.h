@@ -34,6 +34,10 @@ int64_t KeptAttentionWeights();
 inline constexpr int64_t kGroupWeights = 1 << 25;
 inline constexpr int64_t kGroupRows = 1 << 14;
 
+// The samples, and their length, on which the range of a model's activations is measured.
+inline constexpr int64_t kRangeSamples = 4;
+inline constexpr int64_t kRangeTokens = 64;
+
 // The memory of one slice's activations in a layer set and what follows it.
 uint64_t SliceBytes(const Architecture& architecture, const Unit& unit, const LayerSet& set,
                     int64_t tokens);

@@ -2,7 +2,9 @@ quarry_library(quarry_quant_description
   SOURCES bit_stream.cc method_description.cc quantized_layer.cc
   LINKS quarry_model_description)
 
-quarry_library(quarry_quant_kernels SOURCES cpu/kernels.cc LINKS quarry_row_kernels)
+quarry_library(quarry_quant_kernels
+  SOURCES cpu/grid_search.cc cpu/kernels.cc cpu/rough_product.cc
+  LINKS quarry_row_kernels)
 target_compile_options(quarry_quant_kernels PRIVATE -O3)
 
 quarry_library(quarry_quant

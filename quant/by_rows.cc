@@ -7,6 +7,7 @@
 
 #include "model/cpu/parallel.h"
 #include "model/ends.h"
+#include "quant/cpu/grid_search.h"
 #include "quant/cpu/kernels.h"
 #include "quant/phase.h"
 #include "quant/rounding.h"
@@ -83,6 +84,19 @@ QuantizedLayers RoundToNearest(const TuningProblem& problem, Monitor& monitor) {
   return RoundEach(
       problem,
       [](const at::Tensor& rows, const Grid& grid) { return Rounding(rows, grid).Encode(); },
+      monitor);
+}
+
+QuantizedLayers RoundOnBestGrids(const TuningProblem& problem, Monitor& monitor) {
+  return RoundEach(
+      problem,
+      [](const at::Tensor& rows, const Grid& grid) {
+        QuantizedMatrix matrix = EmptyMatrix(rows, grid);
+        SearchGrids(grid, rows.to(at::kFloat).const_data_ptr<float>(), matrix.scales.numel(),
+                    matrix.codes.data_ptr<uint8_t>(), matrix.scales.data_ptr<float>(),
+                    matrix.zeros.data_ptr<uint8_t>());
+        return matrix;
+      },
       monitor);
 }
 

@@ -11,6 +11,9 @@ void ChooseDivisors(TuningProblem& problem);
 
 QuantizedLayers RoundToNearest(const TuningProblem& problem, Monitor& monitor);
 
+// The same, on the grids that SearchGrids finds.
+QuantizedLayers RoundOnBestGrids(const TuningProblem& problem, Monitor& monitor);
+
 // Rounds the head with GPTQ's error feedback and a search over grids, for what leaves the last
 // block. No later layer could make use of more.
 QuantizedLayers SolveHead(const TuningProblem& problem, Monitor& monitor);

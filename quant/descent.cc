@@ -88,6 +88,7 @@ class Descent {
       const std::unique_ptr<Tunable> tuned = std::move(sets_.extract(set).mapped().matrix);
       result[set] = helped ? tuned->Encode() : Begin(set)->Encode();
     }
+    if (problem_.pass_on && start_.empty()) PassOn(result);
     return result;
   }
 
@@ -106,6 +107,17 @@ class Descent {
     const auto type = std::ranges::all_of(layers.layers, is_narrow) ? at::kBFloat16 : at::kFloat;
     return std::make_unique<Rounding>(LoadMatrix(layers, problem_.load, type),
                                       problem_.grids.at(set));
+  }
+
+  // Spares the next forward pass all that precedes the first tuned set.
+  void PassOn(const QuantizedSets& result) {
+    for (const auto& [set, matrix] : result) block_.SetWeight(set, matrix.Dequantize());
+    ForEachSlice(
+        AllSamples(inputs_.samples()), inputs_.tokens(), [&](std::span<const int64_t> slice) {
+          problem_.pass_on(slice.front(), AdvanceAsStored(block_, inputs_.Load(slice),
+                                                          inputs_.set(), block_.set_count())
+                                              .residual);
+        });
   }
 
   // The mean squared error on a step's batch. Outside a NoGradGuard, also gathers its gradient.

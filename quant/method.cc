@@ -39,6 +39,7 @@ QuantizedSets TuneBlock(std::string_view method, const TuningProblem& problem, M
 QuantizedLayers Quantize(std::string_view method, TuningProblem problem, Monitor& monitor) {
   ChooseDivisors(problem);
   if (method == "rtn") return RoundToNearest(problem, monitor);
+  if (method == "kquant") return RoundOnBestGrids(problem, monitor);
   if (problem.unit.span == Unit::kHead) return SolveHead(problem, monitor);
   if (problem.unit.span == Unit::kExperts) return TuneExperts(method, problem, monitor);
   return ToLayers(TuneBlock(method, problem, monitor),

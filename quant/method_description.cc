@@ -30,6 +30,7 @@ constexpr std::array kMethods = {
                       .reads_target = true,
                       .defaults = SignRoundSettings},
     MethodDescription{.name = "gptq", .version = 2, .reads_hidden = true, .passes = 1.9},
+    MethodDescription{.name = "kquant", .integers_only = true},
     MethodDescription{.name = "refit",
                       .version = 2,
                       .reads_hidden = true,

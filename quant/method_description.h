@@ -34,6 +34,7 @@ struct MethodDescription {
   MethodSettings (*defaults)(int bits, uint32_t effort) = nullptr;
   // For estimates: forward passes over the calibration data, besides its steps.
   double passes = 0;
+  bool integers_only = false;
 };
 
 // Resolves `auto`. An unknown name is an InputError.

@@ -28,7 +28,7 @@ struct TuningProblem {
   TensorParts clean;
   TensorParts target;
 
-  // If set, a method that takes no steps hands it what leaves the quantized Block, as
+  // If set, any method but `refit` with steps hands it what leaves the quantized Block, as
   // AdvanceAsStored computes it, a slice at a time.
   std::function<void(int64_t first_sample, const at::Tensor& rows)> pass_on;
 

@@ -1,9 +1,25 @@
 #include "quant/quantized_layer.h"
 
+#include <algorithm>
 #include <array>
 #include <list>
 
 namespace quarry {
+namespace {
+
+std::map<std::string, TensorBytes> Arrays(const QuantizedLayers& layers) {
+  std::map<std::string, TensorBytes> tensors;
+  for (const auto& [name, layer] : layers) {
+    const std::vector<int64_t> groups = {layer.outputs, layer.groups()};
+    tensors[name + ".codes"] = {{"I32", {layer.outputs, layer.words()}},
+                                std::as_bytes(std::span(layer.codes))};
+    tensors[name + ".scales"] = {{"F32", groups}, std::as_bytes(std::span(layer.scales))};
+    tensors[name + ".zeros"] = {{"U8", groups}, std::as_bytes(std::span(layer.zeros))};
+  }
+  return tensors;
+}
+
+}  // namespace
 
 QuantizedLayer EmptyLayer(const Grid& grid, int64_t outputs, int64_t inputs) {
   QuantizedLayer layer{grid, outputs, inputs};
@@ -18,20 +34,26 @@ uint64_t QuantizedBytes(const Grid& grid, int64_t outputs, int64_t inputs) {
 }
 
 void WriteQuantizedLayers(const fs::path& path, const QuantizedLayers& layers) {
-  std::map<std::string, TensorBytes> tensors;
+  std::map<std::string, TensorBytes> tensors = Arrays(layers);
   std::list<std::array<float, 4>> grids;
   for (const auto& [name, layer] : layers) {
     const Grid& grid = layer.grid;
     grids.push_back({static_cast<float>(grid.bits), grid.symmetric ? 1.0F : 0.0F,
                      static_cast<float>(grid.number), grid.divisor});
-    const std::vector<int64_t> groups = {layer.outputs, layer.groups()};
-    tensors[name + ".codes"] = {{"I32", {layer.outputs, layer.words()}},
-                                std::as_bytes(std::span(layer.codes))};
-    tensors[name + ".scales"] = {{"F32", groups}, std::as_bytes(std::span(layer.scales))};
-    tensors[name + ".zeros"] = {{"U8", groups}, std::as_bytes(std::span(layer.zeros))};
     tensors[name + ".grid"] = {{"F32", {4}}, std::as_bytes(std::span(grids.back()))};
   }
   WriteSafetensors(path, tensors);
+}
+
+TensorIndex IndexInMemory(const QuantizedLayers& layers) {
+  TensorIndex index;
+  for (const auto& [name, tensor] : Arrays(layers)) {
+    const auto read = [all = tensor.bytes](uint64_t offset, std::span<std::byte> bytes) {
+      std::ranges::copy(all.subspan(offset, bytes.size()), bytes.begin());
+    };
+    index[name] = {.type = tensor.type, .decoder = std::make_shared<TensorDecoder>(read)};
+  }
+  return index;
 }
 
 std::vector<std::string> QuantizedNames(const TensorIndex& index) {
@@ -42,13 +64,16 @@ std::vector<std::string> QuantizedNames(const TensorIndex& index) {
   return names;
 }
 
+StoredLayer LocateLayer(const TensorIndex& index, const std::string& name) {
+  return {index.at(name + ".codes"), index.at(name + ".scales"), index.at(name + ".zeros")};
+}
+
 bool HasQuantizedLayer(const TensorIndex& index, const std::string& name) {
   return index.contains(name + ".codes");
 }
 
 QuantizedLayer ReadQuantizedLayer(const TensorIndex& index, const std::string& name) {
-  const StoredTensor& codes = index.at(name + ".codes");
-  const StoredTensor& scales = index.at(name + ".scales");
+  const auto [codes, scales, zeros] = LocateLayer(index, name);
   const std::vector<float> grid = ReadValues<float>(index.at(name + ".grid"));
   const auto bits = static_cast<int>(grid.at(0));
   const int64_t inputs = codes.type.shape.at(1) * 32 / bits;
@@ -58,7 +83,7 @@ QuantizedLayer ReadQuantizedLayer(const TensorIndex& index, const std::string& n
           inputs,
           ReadValues<uint32_t>(codes),
           ReadValues<float>(scales),
-          ReadValues<uint8_t>(index.at(name + ".zeros"))};
+          ReadValues<uint8_t>(zeros)};
 }
 
 }  // namespace quarry

@@ -38,8 +38,17 @@ using QuantizedLayers = std::map<std::string, QuantizedLayer>;
 // Safetensors with LAYER.codes, LAYER.scales, LAYER.zeros and LAYER.grid.
 void WriteQuantizedLayers(const fs::path& path, const QuantizedLayers& layers);
 
+// For LocateLayer, in place of the index of such a file. Valid while the layers live.
+TensorIndex IndexInMemory(const QuantizedLayers& layers);
+
 // These take the index of such files.
 std::vector<std::string> QuantizedNames(const TensorIndex& index);
+struct StoredLayer {
+  const StoredTensor& codes;
+  const StoredTensor& scales;
+  const StoredTensor& zeros;
+};
+StoredLayer LocateLayer(const TensorIndex& index, const std::string& name);
 bool HasQuantizedLayer(const TensorIndex& index, const std::string& name);
 QuantizedLayer ReadQuantizedLayer(const TensorIndex& index, const std::string& name);
 

@@ -195,7 +195,8 @@ class Reader {
                            Number(node, path, 0, std::numeric_limits<uint64_t>::max()));
     } else if (field.type() == FieldDescriptor::TYPE_UINT32) {
       const bool all = field.name() == "chain" && strcasecmp(node.Scalar().c_str(), "all") == 0;
-      const uint64_t least = field.name() == "iterations" ? 0 : 1;
+      const uint64_t least =
+          field.name() == "iterations" || field.name() == "accuracy_level" ? 0 : 1;
       reflection.SetUInt32(&message, &field, all ? 0 : Number(node, path, least, kMaxCount));
     } else {
       reflection.SetString(&message, &field, Text(node, path, field));

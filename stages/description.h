@@ -20,16 +20,22 @@ inline constexpr StageDescription kFetchStage{"fetch", 1};
 inline constexpr StageDescription kCheckStage{"check", 2};
 inline constexpr StageDescription kCalibrateStage{"calibrate", 1};
 inline constexpr StageDescription kSampleStage{"sample", 3};
-inline constexpr StageDescription kCacheInputsStage{"cache_inputs", 3};
-inline constexpr StageDescription kTuneStage{"tune", 2};
+inline constexpr StageDescription kCacheInputsStage{"cache_inputs", 4};
+inline constexpr StageDescription kTuneStage{"tune", 3};
 inline constexpr StageDescription kPackStage{"pack", 2};
 inline constexpr StageDescription kAssembleStage{"assemble", 2};
+inline constexpr StageDescription kCheckRangeStage{"check_range", 1};
+inline constexpr StageDescription kConfigureOnnxStage{"configure_onnx", 1};
+inline constexpr StageDescription kExportOnnxStage{"export_onnx", 1};
+inline constexpr StageDescription kBuildMtpStage{"build_mtp", 1};
+inline constexpr StageDescription kJoinOnnxStage{"join_onnx", 1};
 inline constexpr StageDescription kEvalStage{"eval", 3};
 inline constexpr StageDescription kScoreStage{"score", 3};
 
 inline constexpr std::array kStages = {
-    kFetchStage, kCheckStage, kCalibrateStage, kSampleStage, kCacheInputsStage,
-    kTuneStage,  kPackStage,  kAssembleStage,  kEvalStage,   kScoreStage};
+    kFetchStage,      kCheckStage,       kCheckRangeStage, kConfigureOnnxStage, kCalibrateStage,
+    kSampleStage,     kCacheInputsStage, kTuneStage,       kPackStage,          kAssembleStage,
+    kExportOnnxStage, kBuildMtpStage,    kJoinOnnxStage,   kEvalStage,          kScoreStage};
 
 // The name of one part of an input that comes in parts.
 inline std::string PartName(const std::string& input, size_t part) {

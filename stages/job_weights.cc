@@ -9,9 +9,10 @@ namespace quarry {
 JobWeights::JobWeights(const proto::Weights& weights, const JobContext& job)
     : architecture_(ArchitectureFromJson(weights.architecture())) {
   if (!weights.format().empty()) {
-    packed_ = FindFormat(weights.format()).Open(job.inputs().at("model"));
+    packed_ = FindFormat(weights.format()).Open(job.inputs().at("model"), architecture_);
+    tensors_ = packed_->tensors();
   }
-  tensors_ = packed_ ? packed_->tensors() : LocateTensors(weights);
+  tensors_.merge(LocateTensors(weights));
   for (const fs::path& part : job.Parts("quantized", kQuantizedFile)) {
     quantized_.merge(ReadSafetensorsIndex(part));
   }

@@ -23,12 +23,17 @@ Stage FindStage(std::string_view name, uint32_t version) {
   constexpr auto kFunctions = std::to_array<std::pair<StageDescription, void (*)(JobContext&)>>({
       {kFetchStage, RunFetch},
       {kCheckStage, RunCheck},
+      {kCheckRangeStage, RunCheckRange},
+      {kConfigureOnnxStage, RunConfigureOnnx},
       {kCalibrateStage, RunCalibrate},
       {kSampleStage, RunSample},
       {kCacheInputsStage, RunCacheInputs},
       {kTuneStage, RunTune},
       {kPackStage, RunPack},
       {kAssembleStage, RunAssemble},
+      {kExportOnnxStage, RunExportOnnx},
+      {kBuildMtpStage, RunBuildMtp},
+      {kJoinOnnxStage, RunJoinOnnx},
       {kEvalStage, RunEval},
       {kScoreStage, RunScore},
   });

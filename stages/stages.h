@@ -4,9 +4,10 @@
 
 namespace quarry {
 
-// One for each message of proto/tasks.proto, in the folder of the same name.
+// One for each stage of proto/tasks.proto.
 void RunFetch(JobContext& job);
 void RunCheck(JobContext& job);
+void RunCheckRange(JobContext& job);
 void RunCalibrate(JobContext& job);
 void RunSample(JobContext& job);
 void RunCacheInputs(JobContext& job);
@@ -14,6 +15,10 @@ void RunEval(JobContext& job);
 void RunTune(JobContext& job);
 void RunPack(JobContext& job);
 void RunAssemble(JobContext& job);
+void RunConfigureOnnx(JobContext& job);
+void RunExportOnnx(JobContext& job);
+void RunBuildMtp(JobContext& job);
+void RunJoinOnnx(JobContext& job);
 void RunScore(JobContext& job);
 
 }  // namespace quarry

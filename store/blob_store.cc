@@ -14,6 +14,8 @@ BlobStore::BlobStore(const fs::path& root) : root_(fs::absolute(root)) {
 }
 
 proto::Blob BlobStore::Put(const fs::path& file) const {
+  // The disk works while the file is hashed.
+  File::Open(file).StartWriteback();
   proto::Blob blob;
   blob.set_digest(Hasher().UpdateFromFile(file).Finish());
   blob.set_size(fs::file_size(file));

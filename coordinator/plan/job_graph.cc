@@ -83,11 +83,6 @@ std::string JobKey(const StageDescription& stage, const Message& settings,
   return hasher.Finish();
 }
 
-double CopyCost(uint64_t bytes) {
-  constexpr double kCostPerByte = 300;
-  return kCostPerByte * static_cast<double>(bytes);
-}
-
 void JobGraph::SetByProducts(const std::string& key, const std::vector<std::string>& by_products) {
   jobs_.at(key)->mutable_by_products()->Assign(by_products.begin(), by_products.end());
   for (const std::string& other : by_products) jobs_.at(other)->set_cost(0);

@@ -9,32 +9,14 @@
 #include "proto/plan.pb.h"
 #include "proto/source.pb.h"
 #include "stages/description.h"
+#include "stages/job_spec.h"
 
 namespace quarry {
-
-// Input name -> job key.
-using JobInputs = std::map<std::string, std::string>;
 
 // The hash of a stage's version, settings and inputs. Protobuf's own bytes are not canonical, so
 // it covers set fields by number and maps by key. Fields marked not_in_key are left out.
 std::string JobKey(const StageDescription& stage, const google::protobuf::Message& settings,
                    const JobInputs& inputs);
-
-// All of a job but its stage and settings; see proto::Job.
-struct JobSpec {
-  std::string label;
-  JobInputs inputs;
-  std::vector<std::string> after;
-  bool transient = false;
-  double cost = 0;
-  uint64_t memory_bytes = 0;
-  uint64_t result_bytes = 0;
-  uint64_t scratch_bytes = 0;
-  uint64_t source_bytes = 0;
-};
-
-// What reading, hashing and storing this many bytes costs, in operations.
-double CopyCost(uint64_t bytes);
 
 // Collects a plan's jobs, each once.
 class JobGraph {

@@ -21,6 +21,8 @@ constexpr std::array kSchemes = {Scheme{"W4A16", 4},
                                  Scheme{"MXFP4", 4, Number::kMxfp4, 32},
                                  Scheme{"NVFP4", 4, Number::kNvfp4, 16}};
 
+constexpr const char* kLeftOut = "left out";
+
 // Codes are packed 32 at a time, along both axes.
 constexpr int64_t kPackWidth = 32;
 
@@ -61,10 +63,14 @@ void RequireMatches(const proto::Rules& rules, std::string_view key,
 }
 
 // A skip beats an override, and later overrides beat earlier ones. Leaves out the name.
-proto::PlannedLayer ApplyRules(const proto::Quantize& settings, const LayerSet& set,
-                               const std::string& name) {
+proto::PlannedLayer ApplyRules(const proto::Quantize& settings, const OutputScope& scope,
+                               const LayerSet& set, const std::string& name) {
   const bool head = set.role == LayerSet::kLogits;
   proto::PlannedLayer layer;
+  if (head ? !scope.has_head : !scope.has_mtp && name.starts_with("mtp.")) {
+    layer.set_reason(kLeftOut);
+    return layer;
+  }
   for (const proto::Rule& rule : settings.skip().rules()) {
     if (!Matches(rule, name)) continue;
     layer.set_reason("skip " + rule.layers());
@@ -84,7 +90,7 @@ proto::PlannedLayer ApplyRules(const proto::Quantize& settings, const LayerSet& 
     if (rule.has_symmetric()) layer.set_symmetric(rule.symmetric());
     layer.set_reason("override " + rule.layers());
   }
-  if (head && layer.reason().empty()) return {};
+  if (head && layer.reason().empty() && !scope.quantizes_head) return {};
   if (const Scheme& scheme = FindScheme(layer.scheme()); scheme.number != Number::kInteger) {
     layer.set_group_size(scheme.group_size);
     layer.set_symmetric(true);
@@ -99,14 +105,17 @@ bool Alike(const proto::PlannedLayer& a, const proto::PlannedLayer& b) {
 
 // Servers fuse these sets' layers, so a rule for one of them holds for the others too.
 std::vector<proto::PlannedLayer> PlanFused(const proto::Quantize& settings,
-                                           std::span<const LayerSet> sets,
+                                           const OutputScope& scope, std::span<const LayerSet> sets,
                                            std::set<std::string>& notes) {
   const bool gates = sets.front().role == LayerSet::kGates;
-  const bool packable = std::ranges::all_of(sets, Packable);
+  // A format that always quantizes the head takes any vocabulary.
+  const bool packable = sets.front().role == LayerSet::kLogits && scope.quantizes_head
+                            ? sets.front().inputs % kPackWidth == 0
+                            : std::ranges::all_of(sets, Packable);
   std::vector<proto::PlannedLayer> layers;
   for (const LayerSet& set : sets) {
     for (const Layer& layer : set.layers) {
-      proto::PlannedLayer& own = layers.emplace_back(ApplyRules(settings, set, layer.name));
+      proto::PlannedLayer& own = layers.emplace_back(ApplyRules(settings, scope, set, layer.name));
       if (!packable && !own.scheme().empty()) {
         own = {};
         own.set_reason("widths are not multiples of 32");
@@ -136,14 +145,14 @@ std::vector<proto::PlannedLayer> PlanFused(const proto::Quantize& settings,
   return layers;
 }
 
-Grid GridFor(const proto::PlannedLayer& layer, int64_t inputs) {
+Grid GridFor(const proto::PlannedLayer& layer, int64_t inputs, int64_t least_group) {
   const Scheme& scheme = FindScheme(layer.scheme());
   const int64_t group = layer.group_size() > 0 ? layer.group_size() : inputs;
-  if (scheme.number == Number::kInteger && (group % kPackWidth != 0 || inputs % group != 0)) {
+  if (scheme.number == Number::kInteger && (group % least_group != 0 || inputs % group != 0)) {
     throw InputError(
-        "group_size {} does not fit {}: it must be a multiple of 32 that divides the layer's {} "
+        "group_size {} does not fit {}: it must be a multiple of {} that divides the layer's {} "
         "inputs. Use {}, or leave it out",
-        group, layer.name(), inputs, LargestGroup(inputs));
+        group, layer.name(), least_group, inputs, LargestGroup(inputs));
   }
   return {scheme.bits, group, layer.symmetric(), scheme.number};
 }
@@ -170,8 +179,8 @@ uint32_t DefaultGroup(const Architecture& architecture) {
   return LargestGroup(common);
 }
 
-LayerGrids PlanLayers(const Checkpoint& checkpoint, proto::PlannedOutput& output,
-                      std::set<std::string>& notes) {
+LayerGrids PlanLayers(const Checkpoint& checkpoint, const OutputScope& scope,
+                      proto::PlannedOutput& output, std::set<std::string>& notes) {
   const Architecture& a = checkpoint.config.architecture;
   const proto::Quantize& settings = output.quantize();
   LayerGrids grids;
@@ -183,13 +192,15 @@ LayerGrids PlanLayers(const Checkpoint& checkpoint, proto::PlannedOutput& output
       const auto end =
           set->routed ? std::find_if_not(set, sets.end(), std::mem_fn(&LayerSet::routed)) : set + 1;
       const std::vector<proto::PlannedLayer> layers =
-          PlanFused(settings, std::span(set, end), notes);
+          PlanFused(settings, scope, std::span(set, end), notes);
       for (auto layer = layers.begin(); set != end; ++set) {
         for (const auto last = layer + std::ssize(set->layers); layer != last; ++layer) {
           if (set->role != LayerSet::kGates) quantizable.push_back(layer->name());
           if (!layer->scheme().empty())
-            grids[layer->name()] = ToMessage(GridFor(*layer, set->inputs));
-          if (unit.span != Unit::kHead || !layer->reason().empty()) *output.add_layers() = *layer;
+            grids[layer->name()] = ToMessage(GridFor(*layer, set->inputs, scope.least_group));
+          if (layer->reason() == kLeftOut) continue;
+          if (unit.span != Unit::kHead || scope.quantizes_head || !layer->reason().empty())
+            *output.add_layers() = *layer;
         }
       }
     }

@@ -25,7 +25,7 @@ const Scheme& FindScheme(std::string_view name);
 uint32_t DefaultGroup(const Architecture& architecture);
 
 // Fills in an output's layers from its settings, and returns the grids of those to quantize.
-LayerGrids PlanLayers(const Checkpoint& checkpoint, proto::PlannedOutput& output,
-                      std::set<std::string>& notes);
+LayerGrids PlanLayers(const Checkpoint& checkpoint, const OutputScope& scope,
+                      proto::PlannedOutput& output, std::set<std::string>& notes);
 
 }  // namespace quarry

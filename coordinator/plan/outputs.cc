@@ -6,23 +6,37 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "coordinator/plan/layer_rules.h"
+#include "stages/messages.h"
 
 namespace quarry {
 namespace {
 
 // An output's keys replace the recipe's, and defaults fill the rest.
-proto::Quantize Settings(const proto::Recipe& recipe, const proto::Quantize& own,
+proto::Quantize Settings(const proto::Recipe& recipe, const ResolvedOutput& output,
                          const Architecture& architecture) {
+  const proto::Quantize& own = output.keys.quantize();
   proto::Quantize settings = recipe.quantize();
   if (own.has_skip()) settings.clear_skip();
   if (own.has_overrides()) settings.clear_overrides();
   settings.MergeFrom(own);
 
   settings.set_scheme(FindScheme(settings.has_scheme() ? settings.scheme() : "W4A16").name);
+  if (const std::string& fixed = output.scope.scheme; !fixed.empty()) {
+    if (own.has_scheme() && settings.scheme() != fixed) {
+      throw InputError("output '{}' has scheme {}, but its precision means {}; give only one",
+                       output.keys.name(), settings.scheme(), fixed);
+    }
+    settings.set_scheme(fixed);
+  }
   if (!settings.has_symmetric()) settings.set_symmetric(true);
   if (!settings.has_group_size()) settings.set_group_size(DefaultGroup(architecture));
   for (proto::Rule& rule : *settings.mutable_overrides()->mutable_rules()) {
     if (rule.has_scheme()) rule.set_scheme(FindScheme(rule.scheme()).name);
+  }
+  for (proto::Rules* rules : {settings.mutable_skip(), settings.mutable_overrides()}) {
+    for (proto::Rule& rule : *rules->mutable_rules()) {
+      rule.set_layers(output.format->Glob(architecture, rule.layers()));
+    }
   }
   return settings;
 }
@@ -79,12 +93,22 @@ std::string OutputName(const proto::Output& output, const Format& format) {
 ResolvedOutput Resolve(const proto::Recipe& recipe, const proto::Output& output,
                        const Checkpoint& checkpoint, std::set<std::string>& notes) {
   const Architecture& architecture = checkpoint.config.architecture;
-  ResolvedOutput resolved{.format = &FindFormat(output.format())};
+  ResolvedOutput resolved;
+  const Format& format = *(resolved.format = &FindFormat(output.format()));
+  resolved.keys = output;
+  resolved.keys.set_name(OutputName(output, format));
+  const OutputScope& scope = resolved.scope = format.Scope(resolved.keys, checkpoint, notes);
   proto::PlannedOutput& planned = resolved.planned;
-  planned.set_name(OutputName(output, *resolved.format));
-  planned.set_format(resolved.format->name());
+  planned.set_name(resolved.keys.name());
+  planned.set_format(format.name());
+  if (!scope.quantizes) {
+    // It reads no data.
+    resolved.method = &FindMethod("rtn");
+    return resolved;
+  }
+
   proto::Quantize& settings = *planned.mutable_quantize() =
-      Settings(recipe, output.quantize(), architecture);
+      Settings(recipe, resolved, architecture);
   resolved.method = &ApplyMethod(settings, notes);
   const bool chosen = recipe.quantize().has_group_size() || output.quantize().has_group_size();
   if (FindScheme(settings.scheme()).number != Number::kInteger &&
@@ -92,12 +116,17 @@ ResolvedOutput Resolve(const proto::Recipe& recipe, const proto::Output& output,
     notes.insert(settings.scheme() +
                  " has its own groups and is symmetric, whatever the recipe says");
   }
-  resolved.grids = PlanLayers(checkpoint, planned, notes);
+  resolved.grids = PlanLayers(checkpoint, scope, planned, notes);
   if (resolved.grids.empty()) {
     throw InputError("output '{}' would quantize no layer ({}); leave at least one", planned.name(),
                      planned.layers(0).reason());
   }
-  resolved.layout = resolved.format->ChooseLayout(architecture, resolved.grids, notes);
+  const auto is_float = [](const auto& layer) { return FromMessage(layer.second).is_float(); };
+  if (resolved.method->integers_only && std::ranges::any_of(resolved.grids, is_float)) {
+    throw InputError("method {} is for integer schemes; for FP8, MXFP4 or NVFP4 use rtn or auto",
+                     settings.method());
+  }
+  format.Check(resolved, architecture, notes);
   return resolved;
 }
 

@@ -10,14 +10,11 @@
 
 namespace quarry {
 
-struct ResolvedOutput {
+struct ResolvedOutput : OutputSpec {
   // With its name, format, settings and layers.
   proto::PlannedOutput planned;
   const Format* format = nullptr;
-  std::string layout;
   const MethodDescription* method = nullptr;
-  // The layers to quantize.
-  LayerGrids grids;
 };
 
 // Decides what each output does to each layer, and adds to `notes` what may come as a surprise.

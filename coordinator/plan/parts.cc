@@ -15,10 +15,6 @@ std::vector<SampleRange> CutSamples(int64_t samples, int64_t unit) {
   return ranges;
 }
 
-void AddParts(JobInputs& inputs, const std::string& name, const Parts& parts) {
-  for (size_t part = 0; part < parts.size(); ++part) inputs[PartName(name, part)] = parts[part];
-}
-
 std::string PartLabel(const std::string& label, size_t part, size_t parts) {
   return parts == 1 ? label : std::format("{}, part {}/{}", label, part + 1, parts);
 }

@@ -8,9 +8,6 @@
 
 namespace quarry {
 
-// The keys of the jobs that make one tensor, each for a range of its samples.
-using Parts = std::vector<std::string>;
-
 struct SampleRange {
   int64_t first;
   int64_t count;
@@ -19,9 +16,6 @@ struct SampleRange {
 // Ranges that begin at multiples of `unit`, and are too few to burden the scheduler. They depend
 // on nothing else, so the workers cannot change a result.
 std::vector<SampleRange> CutSamples(int64_t samples, int64_t unit);
-
-// Makes `parts` the input `name`.
-void AddParts(JobInputs& inputs, const std::string& name, const Parts& parts);
 
 // "LABEL, part 2/8", or the label alone for the only part.
 std::string PartLabel(const std::string& label, size_t part, size_t parts);

@@ -54,7 +54,9 @@ proto::Weights PassPlanner::Weights(const Pass& pass, const TensorShapes& tensor
                                     JobInputs& inputs) {
   if (pass.assembled.empty()) return model_.Weights(tensors);
   inputs["model"] = pass.assembled;
-  proto::Weights weights = model_.Weights({});
+  TensorShapes lacking = pass.left_out;
+  std::erase_if(lacking, [&](const auto& tensor) { return !tensors.contains(tensor.first); });
+  proto::Weights weights = model_.Weights(lacking);
   weights.set_format(pass.format);
   return weights;
 }

@@ -18,6 +18,8 @@ struct Pass {
   // If set, the weights are read back from this assemble job's files, in this format.
   std::string assembled;
   std::string format;
+  // What those files lack, and the source supplies.
+  TensorShapes left_out;
 };
 
 // Plans forward passes. A pass must go block by block, so each step is cut by samples into parts

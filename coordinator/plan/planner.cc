@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <format>
 
+#include "coordinator/plan/eval.h"
 #include "coordinator/plan/job_graph.h"
 #include "coordinator/plan/outputs.h"
 #include "coordinator/plan/passes.h"
@@ -10,12 +11,12 @@
 #include "coordinator/plan/source_model.h"
 #include "coordinator/plan/tuning.h"
 #include "coordinator/run_graph.h"
-#include "stages/messages.h"
+#include "stages/formats/checkpoint/checkpoint_format.h"
 
 namespace quarry {
 namespace {
 
-class Planner {
+class Planner final : OutputJobs {
  public:
   Planner(const proto::Recipe& recipe, const std::optional<fs::path>& home)
       : digests_(home),
@@ -43,18 +44,24 @@ class Planner {
       checks_.push_back(Samples(Purpose::kEval).front());
     }
     AddChecks();
+    for (const ResolvedOutput& output : outputs_) {
+      std::ranges::copy(output.format->PlanChecks(output, *this), std::back_inserter(checks_));
+    }
 
-    const std::vector<JobInputs> packed =
+    const std::vector<std::vector<TunedLayers>> tuned =
         TuningPlanner(recipe_, model_, passes_, graph_, checks_,
                       calibrates ? Samples(Purpose::kCalibration) : Parts())
             .Add(outputs_);
+    EvalPlanner scores(model_, passes_, graph_, plan_);
     for (size_t i = 0; i < outputs_.size(); ++i) {
       if (const uint32_t chain = outputs_[i].planned.quantize().chain();
           chain < architecture_.blocks) {
         plan_.set_chain(std::max(plan_.chain(), chain * (architecture_.experts.count > 0 ? 2 : 1)));
       }
-      AddAssembly(outputs_[i], packed[i]);
-      if (!recipe_.skip_eval()) AddEval(outputs_[i]);
+      const PlannedFolder folder = outputs_[i].format->Plan(outputs_[i], tuned[i], *this);
+      outputs_[i].planned.set_assemble_key(folder.key);
+      outputs_[i].planned.set_bytes(folder.bytes);
+      if (!recipe_.skip_eval()) scores.Add(outputs_[i], Samples(Purpose::kEval));
       *plan_.add_outputs() = outputs_[i].planned;
     }
 
@@ -70,6 +77,24 @@ class Planner {
   }
 
  private:
+  const Checkpoint& checkpoint() const override { return model_.checkpoint(); }
+  proto::Weights Weights(const TensorShapes& tensors) override { return model_.Weights(tensors); }
+  uint64_t Bytes(const TensorShapes& tensors) const override { return model_.Bytes(tensors); }
+
+  std::vector<proto::SourceFile> SideFiles() override {
+    std::vector<proto::SourceFile> files;
+    for (const std::string& name : model_.folder().names) {
+      if (IsSideFile(name)) files.push_back(model_.File(name));
+    }
+    return files;
+  }
+
+  std::string Add(const StageDescription& stage, const google::protobuf::Message& settings,
+                  JobSpec spec) override {
+    spec.after = checks_;
+    return graph_.Add(stage, settings, spec);
+  }
+
   Parts Samples(Purpose purpose) { return samples_.Add(purpose, checks_); }
 
   void NoteOddTensors(std::vector<std::string>& notes) const {
@@ -109,72 +134,6 @@ class Planner {
     }
   }
 
-  uint64_t PackedBytes(const ResolvedOutput& output, const std::string& layer) const {
-    const std::string weight =
-        layer == architecture_.head_layer ? architecture_.head() : layer + ".weight";
-    const std::vector<int64_t>& shape = model_.tensors().at(weight).type.shape;
-    return output.format->PackedBytes(output.layout, FromMessage(output.grids.at(layer)), shape[0],
-                                      shape[1]);
-  }
-
-  void AddAssembly(ResolvedOutput& output, const JobInputs& packed) {
-    TensorShapes kept;
-    for (const auto& [name, tensor] : model_.tensors()) kept[name];
-    proto::AssembleTask task;
-    task.set_format(output.format->name());
-    task.set_format_version(output.format->version());
-    task.set_layout(output.layout);
-    *task.mutable_layers() = output.grids;
-    *task.mutable_source() = model_.Weights(kept);
-    uint64_t bytes = 0;
-    for (const auto& [layer, grid] : output.grids) {
-      bytes += PackedBytes(output, layer);
-      kept.erase(layer + ".weight");
-    }
-    bytes += model_.Bytes(kept);
-    for (const std::string& name : model_.folder().names) {
-      if (IsSideFile(name)) bytes += (*task.add_files() = model_.File(name)).size();
-    }
-    output.planned.set_bytes(bytes);
-    output.planned.set_assemble_key(graph_.Add(kAssembleStage, task,
-                                               {.label = "assemble " + output.planned.name(),
-                                                .inputs = packed,
-                                                .cost = CopyCost(bytes),
-                                                .result_bytes = bytes,
-                                                .source_bytes = model_.Bytes(kept)}));
-  }
-
-  // Returns what leaves the last block.
-  Parts AddPass(const Pass& pass, const Parts& tokens) {
-    Parts hidden = passes_.Embed(pass, tokens);
-    for (const Unit& unit : MainUnits(architecture_)) hidden = passes_.Forward(pass, unit, hidden);
-    return hidden;
-  }
-
-  void AddEval(ResolvedOutput& resolved) {
-    proto::PlannedOutput& output = resolved.planned;
-    const Pass source{Purpose::kEval, "the source"};
-    const Pass packed{Purpose::kEval, output.name(), output.assemble_key(), output.format()};
-    const Parts tokens = Samples(Purpose::kEval);
-    JobInputs inputs;
-    AddParts(inputs, "tokens", tokens);
-    AddParts(inputs, "source_hidden", AddPass(source, tokens));
-    AddParts(inputs, "hidden", AddPass(packed, tokens));
-    const TensorShapes head = UnitTensors(architecture_, {.span = Unit::kHead});
-    proto::ScoreTask task;
-    *task.mutable_source() = passes_.Weights(source, head, inputs);
-    *task.mutable_output() = passes_.Weights(packed, head, inputs);
-    const double cost = 4.0 * recipe_.eval().samples() * recipe_.eval().tokens() *
-                        static_cast<double>(architecture_.vocabulary * architecture_.width);
-    const std::string& layer = architecture_.head_layer;
-    const uint64_t memory = resolved.grids.contains(layer) ? 2 * PackedBytes(resolved, layer) : 0;
-    output.set_score_key(graph_.Add(kScoreStage, task,
-                                    {.label = "score " + output.name(),
-                                     .inputs = inputs,
-                                     .cost = cost,
-                                     .memory_bytes = memory}));
-  }
-
   proto::Plan plan_;
   DigestMemo digests_;
   JobGraph graph_;
@@ -196,12 +155,19 @@ proto::Plan MakePlan(const proto::Recipe& recipe, const std::optional<fs::path>&
 
 bool IsCurrent(const proto::Plan& plan) {
   return std::ranges::all_of(plan.jobs(), [](const proto::Job& job) {
+    const auto is_current = [](const proto::TuneTask& task) {
+      return task.method_version() == FindMethod(task.method()).version;
+    };
     const StageDescription stage{job.stage(), job.stage_version()};
     if (proto::TuneTask task; stage == kTuneStage && task.ParseFromString(job.settings())) {
-      return task.method_version() == FindMethod(task.method()).version;
+      return is_current(task);
+    }
+    if (proto::ExportOnnxTask task;
+        stage == kExportOnnxStage && task.ParseFromString(job.settings())) {
+      return !task.has_tuning() || is_current(task.tuning());
     }
     if (proto::PackTask task; stage == kPackStage && task.ParseFromString(job.settings())) {
-      return task.format_version() == FindFormat(task.format()).version();
+      return task.format_version() == FindCheckpointFormat(task.format()).version();
     }
     return std::ranges::find(kStages, stage) != kStages.end();
   });

@@ -53,9 +53,10 @@ bool TuningPlanner::BeginsChain(const ResolvedOutput& output, size_t unit) const
   return chain > 0 && units_[unit].span != Unit::kExperts && units_[unit].block % chain == 0;
 }
 
-std::vector<JobInputs> TuningPlanner::Add(const std::vector<ResolvedOutput>& outputs) {
+std::vector<std::vector<TunedLayers>> TuningPlanner::Add(
+    const std::vector<ResolvedOutput>& outputs) {
   std::vector<Parts> hidden(outputs.size());
-  std::vector<JobInputs> packed(outputs.size());
+  std::vector<std::vector<TunedLayers>> all(outputs.size());
   for (size_t u = 0; u < units_.size(); ++u) {
     const bool is_block = units_[u].span != Unit::kExperts;
     for (size_t i = 0; i < outputs.size(); ++i) {
@@ -70,11 +71,12 @@ std::vector<JobInputs> TuningPlanner::Add(const std::vector<ResolvedOutput>& out
         if (method.reads_clean) AddParts(inputs, "clean", Entering(u));
         if (method.reads_target) AddParts(inputs, "target", Leaving(u));
       }
-      const Parts tuned = AddUnit(output, units_[u], inputs, packed[i]);
+      const Parts tuned = AddUnit(output, units_[u], inputs, all[i]);
       if (!method.reads_hidden || BeginsChain(output, u + 1)) continue;
       hidden[i] = passes_.Forward({Purpose::kCalibration, output.planned.name()}, units_[u],
                                   hidden[i], tuned);
-      if (is_block && !tuned.empty() && output.planned.quantize().iterations() == 0) {
+      const bool refines = method.passes > 0 && output.planned.quantize().iterations() > 0;
+      if (is_block && !tuned.empty() && !refines) {
         graph_.SetByProducts(tuned.front(), hidden[i]);
       }
     }
@@ -83,9 +85,9 @@ std::vector<JobInputs> TuningPlanner::Add(const std::vector<ResolvedOutput>& out
     if (!outputs[i].grids.contains(architecture_.head_layer)) continue;
     JobInputs inputs;
     if (outputs[i].method->reads_hidden) AddParts(inputs, "hidden", Leaving(main_units_ - 1));
-    AddUnit(outputs[i], {.span = Unit::kHead}, inputs, packed[i]);
+    AddUnit(outputs[i], {.span = Unit::kHead}, inputs, all[i]);
   }
-  return packed;
+  return all;
 }
 
 std::vector<LayerGrids> TuningPlanner::CutLayers(const ResolvedOutput& output,
@@ -111,7 +113,7 @@ std::vector<LayerGrids> TuningPlanner::CutLayers(const ResolvedOutput& output,
 }
 
 Parts TuningPlanner::AddUnit(const ResolvedOutput& output, const Unit& unit,
-                             const JobInputs& inputs, JobInputs& packed) {
+                             const JobInputs& inputs, std::vector<TunedLayers>& all) {
   const std::vector<LayerGrids> cut = CutLayers(output, unit);
   const proto::Quantize& settings = output.planned.quantize();
   const proto::Data& data = recipe_.calibration();
@@ -137,45 +139,23 @@ Parts TuningPlanner::AddUnit(const ResolvedOutput& output, const Unit& unit,
                   tuned.size(), cut.size());
     const TuningEstimate estimate =
         EstimateTuning(*output.method, architecture_, unit, SetGrids(sets, grids), work);
-    tuned.push_back(graph_.Add(kTuneStage, task,
-                               {.label = "tune " + label,
-                                .inputs = inputs,
-                                .after = checks_,
-                                .cost = estimate.cost,
-                                .memory_bytes = estimate.memory_bytes,
-                                .result_bytes = estimate.result_bytes,
-                                .scratch_bytes = estimate.scratch_bytes,
-                                .source_bytes = model_.Bytes(tensors) / cut.size()}));
-    const std::string pack = AddPack(output, "pack " + label, sets, grids, tuned.back());
-    packed.emplace(std::to_string(packed.size()), pack);
+    const JobSpec spec{.label = "tune " + label,
+                       .inputs = inputs,
+                       .after = checks_,
+                       .cost = estimate.cost,
+                       .memory_bytes = estimate.memory_bytes,
+                       .result_bytes = estimate.result_bytes,
+                       .scratch_bytes = estimate.scratch_bytes,
+                       .source_bytes = model_.Bytes(tensors) / cut.size()};
+    if (output.scope.rounds_units && !output.method->reads_hidden && cut.size() == 1 &&
+        unit.block < architecture_.blocks) {
+      all.push_back({unit, grids, "", label, task, spec});
+      break;
+    }
+    tuned.push_back(graph_.Add(kTuneStage, task, spec));
+    all.push_back({unit, grids, tuned.back(), label});
   }
   return tuned;
-}
-
-std::string TuningPlanner::AddPack(const ResolvedOutput& output, const std::string& label,
-                                   const std::vector<LayerSet>& sets, const LayerGrids& grids,
-                                   const std::string& quantized) {
-  proto::PackTask task;
-  task.set_format(output.format->name());
-  task.set_format_version(output.format->version());
-  task.set_layout(output.layout);
-  *task.mutable_layers() = grids;
-  uint64_t bytes = 0;
-  uint64_t largest = 0;
-  for (const auto& [set, grid] : SetGrids(sets, grids)) {
-    for (const Layer& layer : sets[set].layers) {
-      const uint64_t own =
-          output.format->PackedBytes(output.layout, grid, layer.outputs, sets[set].inputs);
-      bytes += own;
-      largest = std::max(largest, own);
-    }
-  }
-  return graph_.Add(kPackStage, task,
-                    {.label = label,
-                     .inputs = {{"quantized", quantized}},
-                     .cost = CopyCost(bytes),
-                     .memory_bytes = 3 * largest,
-                     .result_bytes = bytes});
 }
 
 }  // namespace quarry

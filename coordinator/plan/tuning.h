@@ -8,7 +8,7 @@
 
 namespace quarry {
 
-// Plans the jobs that cache inputs, tune and pack.
+// Plans the jobs that cache inputs and tune.
 class TuningPlanner {
  public:
   // Every job waits for those in `checks`. `tokens` are calibration's, if any output needs them.
@@ -16,8 +16,8 @@ class TuningPlanner {
                 JobGraph& graph, const std::vector<std::string>& checks, Parts tokens);
 
   // Goes unit by unit through all outputs at once, so that each cached input dies young. Returns
-  // the pack jobs of each output.
-  std::vector<JobInputs> Add(const std::vector<ResolvedOutput>& outputs);
+  // the tune jobs of each output.
+  std::vector<std::vector<TunedLayers>> Add(const std::vector<ResolvedOutput>& outputs);
 
  private:
   // What enters and leaves one of `units_` in the source model. The pass goes only as far as it is
@@ -28,12 +28,9 @@ class TuningPlanner {
   bool BeginsChain(const ResolvedOutput& output, size_t unit) const;
   // The layers of each of a unit's tune jobs.
   std::vector<LayerGrids> CutLayers(const ResolvedOutput& output, const Unit& unit) const;
-  // Returns the tune jobs, and adds their pack jobs to `packed`.
+  // Returns the tune jobs, and adds them to `all`.
   Parts AddUnit(const ResolvedOutput& output, const Unit& unit, const JobInputs& inputs,
-                JobInputs& packed);
-  std::string AddPack(const ResolvedOutput& output, const std::string& label,
-                      const std::vector<LayerSet>& sets, const LayerGrids& grids,
-                      const std::string& quantized);
+                std::vector<TunedLayers>& all);
 
   const proto::Recipe& recipe_;
   SourceModel& model_;

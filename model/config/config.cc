@@ -212,6 +212,8 @@ ModelConfig ParseConfig(std::string_view text) {
   if (family.gemma) ReadGemma(config, a);
   model.max_positions = Size(config, "max_position_embeddings");
   ReadRopes(config, family, a);
+  if (family.pattern == Family::kMostlyDelta) model.mrope_sections = ReadSections(config, a.rope);
+  model.family = family.type;
   model.first_token = FirstToken(config, a.vocabulary);
   const auto mtp_blocks = Get<int64_t>(config, "mtp_num_hidden_layers", 0);
   model.announces_mtp = mtp_blocks > 0;

@@ -4,15 +4,20 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "model/architecture.h"
 
 namespace quarry {
 
 struct ModelConfig {
+  // The decoder's `model_type`.
+  std::string family;
   // Without what only the tensors can tell: their prefix, and whether the MTP block is there.
   Architecture architecture;
   int64_t max_positions = 0;
+  // For hybrid models: the pairs of channels that time, height and width each turn.
+  std::vector<uint32_t> mrope_sections;
   // What a text begins with: the BOS token, or else the EOS token that ended the one before.
   std::optional<int64_t> first_token;
   bool may_have_mtp = false;

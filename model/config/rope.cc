@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "model/config/keys.h"
 
@@ -126,6 +127,16 @@ void ReadRopes(const json& config, const Family& family, Architecture& a) {
   a.rope = ReadRope(config, full, theta, family, a.head_width);
   a.window_rope = ReadRope(config, Section(parameters, "sliding_attention"),
                            Get<double>(config, "rope_local_base_freq", 1e4), family, a.head_width);
+}
+
+std::vector<uint32_t> ReadSections(const json& config, const Rope& rope) {
+  using Sections = std::vector<uint32_t>;
+  json keys = Section(config, "rope_parameters");
+  keys.update(Section(config, "rope_scaling"));
+  const auto sections = Get<Sections>(keys, "mrope_section", Sections{11, 11, 10});
+  const auto pairs = static_cast<uint32_t>(rope.frequencies.size());
+  const bool fit = sections.size() == 3 && std::reduce(sections.begin(), sections.end()) == pairs;
+  return fit ? sections : Sections{pairs, 0, 0};
 }
 
 }  // namespace quarry

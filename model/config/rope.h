@@ -11,4 +11,7 @@ namespace quarry {
 // whose defaults are filled in.
 void ReadRopes(const nlohmann::json& config, const Family& family, Architecture& architecture);
 
+// Those of an M-RoPE. Where the config has none that fit, time turns all pairs.
+std::vector<uint32_t> ReadSections(const nlohmann::json& config, const Rope& rope);
+
 }  // namespace quarry

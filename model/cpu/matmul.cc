@@ -3,6 +3,7 @@
 #include <oneapi/dnnl/dnnl.h>
 
 #include "model/cpu/parallel.h"
+#include "model/cpu/short_kernels.h"
 
 namespace quarry {
 namespace {
@@ -52,8 +53,9 @@ void CheckDnnl(int status) {
 
 at::ScalarType FastProductType() {
   const unsigned isa = dnnl_get_effective_cpu_isa();
-  const unsigned needed = dnnl_cpu_isa_avx512_core_bf16;
-  return (isa & needed) == needed ? at::kBFloat16 : at::kFloat;
+  const auto has = [&](unsigned needed) { return (isa & needed) == needed; };
+  if (has(dnnl_cpu_isa_avx512_core_bf16)) return at::kBFloat16;
+  return has(dnnl_cpu_isa_avx2) && !has(dnnl_cpu_isa_avx512_core) ? at::kShort : at::kFloat;
 }
 
 void MultiplyInTask(const Matrix& a, const Matrix& b, const Matrix& c, bool add) {
@@ -86,6 +88,41 @@ at::Tensor Multiply(const at::Tensor& a, const at::Tensor& b) {
   at::Tensor c = a.new_empty({a.size(0), b.size(1)});
   MultiplyInto(a, b, c, /*add=*/false);
   return c;
+}
+
+at::Tensor MultiplyInShorts(const at::Tensor& x, const at::Tensor& weight) {
+  constexpr int64_t kLeastRows = 96;
+  // A task's weights stay in the second cache. Shorter runs also get finer steps.
+  constexpr int64_t kDepth = 1024;
+  constexpr int64_t kColumns = 96;
+  const Matrix a = View(x);
+  const Matrix b = View(weight);
+  if (a.rows < kLeastRows) return Multiply(x, weight.t());
+
+  const int64_t depth = EvenCut(a.columns, kDepth);
+  const int64_t runs = CeilDiv(a.columns, depth);
+  const int64_t rows = CeilDiv(a.rows, kShortRows) * kShortRows;
+  const auto size = [&](int64_t run) { return std::min(depth, a.columns - run * depth); };
+  const at::Tensor storage = x.new_empty({runs, rows * depth}, at::kShort);
+  const auto shorts = View<int16_t>(storage);
+  std::vector<float> steps(runs * rows);
+  ParallelRows(a.rows, a.columns, [&](int64_t row) {
+    for (int64_t run = 0; run < runs; ++run) {
+      int16_t* own = shorts.Row(run) + row * (size(run) + size(run) % 2);
+      steps[run * rows + row] = ToShorts(a.Row(row) + run * depth, size(run), own);
+    }
+  });
+
+  at::Tensor y = x.new_empty({a.rows, b.rows});
+  ParallelFor(CeilDiv(b.rows, kColumns), [&, c = View(y)](int64_t task) {
+    const int64_t first = task * kColumns;
+    for (int64_t run = 0; run < runs; ++run) {
+      MultiplyShorts({a.rows, std::min(kColumns, b.rows - first), size(run), shorts.Row(run),
+                      &steps[run * rows], b.Row(first) + run * depth, b.stride, c.data + first,
+                      c.stride, run > 0});
+    }
+  });
+  return y;
 }
 
 }  // namespace quarry

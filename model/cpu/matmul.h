@@ -8,8 +8,14 @@
 
 namespace quarry {
 
-// bf16 where this CPU multiplies it natively, and otherwise fp32.
+// The fastest that is at least as exact as bf16: that, where this CPU multiplies it natively;
+// at::kShort, for MultiplyInShorts, with AVX2 alone; and otherwise fp32.
 at::ScalarType FastProductType();
+
+// The type in which weights are held for such products.
+inline at::ScalarType WeightType(at::ScalarType product_type) {
+  return product_type == at::kShort ? at::kFloat : product_type;
+}
 
 // A view of a row-major matrix, or of its transpose.
 template <typename T>
@@ -68,6 +74,10 @@ void ForEachTile(int64_t rows, int64_t columns, const std::function<void(const T
 // a * b on all threads. a and the result are fp32; a b in bf16 makes it a bf16 product.
 at::Tensor Multiply(const at::Tensor& a, const at::Tensor& b);
 void MultiplyInto(const at::Tensor& a, const at::Tensor& b, const at::Tensor& c, bool add);
+
+// x * weightᵀ, of fp32 operands that are rounded to 16-bit integers. Its error is about a fifth of
+// bf16's. Few rows would not repay the rounding, and are multiplied as they are.
+at::Tensor MultiplyInShorts(const at::Tensor& x, const at::Tensor& weight);
 
 // Several such products at once, so that small ones keep all threads busy too.
 struct Factors {

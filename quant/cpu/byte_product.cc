@@ -9,6 +9,7 @@
 
 #include "model/cpu/parallel.h"
 #include "quant/cpu/kernels.h"
+#include "quant/cpu/rough_product.h"
 
 namespace quarry {
 namespace {
@@ -18,13 +19,16 @@ constexpr float kSignedLimit = 64;
 constexpr float kLargeToken = 8;
 constexpr float kTiny = 1e-30F;
 
+bool IsRough(Use use) { return use == Use::kGradient && FastProductType() == at::kShort; }
+
 std::vector<float> Reciprocals(std::vector<float> values) {
   for (float& value : values) value = 1 / value;
   return values;
 }
 
-// The largest of |matrix| * row factor in each column, divided by kSignedLimit.
-std::vector<float> ColumnSteps(const Matrix& matrix, const std::vector<float>& row_factors) {
+// The largest of |matrix| * row factor in each column, divided by `limit`.
+std::vector<float> ColumnSteps(const Matrix& matrix, const std::vector<float>& row_factors,
+                               float limit) {
   constexpr int64_t kRun = 128;
   const QuantKernels& kernels = GetQuantKernels();
   const int64_t width = matrix.columns;
@@ -36,7 +40,7 @@ std::vector<float> ColumnSteps(const Matrix& matrix, const std::vector<float>& r
   });
   std::vector<float> steps(width);
   for (size_t run = 0; run < peaks.size(); run += width) {
-    kernels.raise_peaks(&peaks[run], 1 / kSignedLimit, width, steps.data());
+    kernels.raise_peaks(&peaks[run], 1 / limit, width, steps.data());
   }
   return steps;
 }
@@ -58,8 +62,8 @@ std::vector<float> ChannelSteps(const at::Tensor& rows, int64_t tokens, float po
   return sizes;
 }
 
-ByteMatrix::ByteMatrix(const at::Tensor& matrix, std::vector<float> row_steps)
-    : row_steps_(std::move(row_steps)), column_steps_(matrix.size(1)) {
+ByteMatrix::ByteMatrix(const at::Tensor& matrix, std::vector<float> row_steps, Use use)
+    : use_(use), row_steps_(std::move(row_steps)), column_steps_(matrix.size(1)) {
   const QuantKernels& kernels = GetQuantKernels();
   if (View(matrix).transposed) {
     const Matrix floats = View(matrix.t());
@@ -73,7 +77,7 @@ ByteMatrix::ByteMatrix(const at::Tensor& matrix, std::vector<float> row_steps)
     return;
   }
   const Matrix floats = View(matrix);
-  column_steps_ = ColumnSteps(floats, row_steps_);
+  column_steps_ = ColumnSteps(floats, row_steps_, IsRough(use) ? kRoughLimit : kSignedLimit);
   const std::vector<float> factors = Reciprocals(column_steps_);
   bytes_ = matrix.new_empty(matrix.sizes(), at::kChar);
   ParallelRows(floats.rows, floats.columns, [&, bytes = View<int8_t>(bytes_)](int64_t i) {
@@ -83,18 +87,29 @@ ByteMatrix::ByteMatrix(const at::Tensor& matrix, std::vector<float> row_steps)
 
 void ByteMatrix::Multiply(const MatrixView<uint8_t>& left, const std::vector<float>& steps,
                           const Tile& tile, const Matrix& result, bool add) const {
-  // Unless they are added to the result, the sums take its place, which spares the caches.
-  thread_local std::vector<int32_t> buffer;
-  if (add) buffer.resize(std::max<size_t>(buffer.size(), tile.rows * tile.columns));
+  // Where they can, the sums take the result's place, which spares the caches.
   const Matrix own = tile.Of(result);
-  const MatrixView<int32_t> sums{add ? buffer.data() : reinterpret_cast<int32_t*>(own.data),
-                                 tile.rows, tile.columns, add ? tile.columns : own.stride};
+  MatrixView<int32_t> sums{reinterpret_cast<int32_t*>(own.data), tile.rows, tile.columns,
+                           own.stride};
+  thread_local std::vector<int32_t> buffer;
+  if (add || IsRough(use_)) {
+    sums.stride = CeilDiv(tile.columns, kRoughColumns) * kRoughColumns;
+    buffer.resize(std::max<size_t>(buffer.size(), (tile.rows + kRoughRows) * sums.stride));
+    sums.data = buffer.data();
+  }
+
   const auto a = left.Rows(tile.row, tile.rows);
   const auto b = View<int8_t>(bytes_).Columns(tile.column, tile.columns);
-  const int32_t no_offset = 0;
-  CheckDnnl(dnnl_gemm_u8s8s32(a.flag(), b.flag(), 'F', tile.rows, tile.columns, a.columns, 1,
-                              a.data, a.stride, 128, b.data, b.stride, 0, 0, sums.data, sums.stride,
-                              &no_offset));
+  if (IsRough(use_)) {
+    MultiplyRoughly({tile.rows, tile.columns, a.columns, a.data, a.stride, a.transposed, b.data,
+                     b.stride, sums.data, sums.stride});
+  } else {
+    const int32_t no_offset = 0;
+    CheckDnnl(dnnl_gemm_u8s8s32(a.flag(), b.flag(), 'F', tile.rows, tile.columns, a.columns, 1,
+                                a.data, a.stride, 128, b.data, b.stride, 0, 0, sums.data,
+                                sums.stride, &no_offset));
+  }
+
   const QuantKernels& kernels = GetQuantKernels();
   for (int64_t row = 0; row < tile.rows; ++row) {
     kernels.from_sums(sums.Row(row), steps[tile.row + row], &column_steps_[tile.column],
@@ -102,23 +117,25 @@ void ByteMatrix::Multiply(const MatrixView<uint8_t>& left, const std::vector<flo
   }
 }
 
-ByteRows::ByteRows(const at::Tensor& rows, std::vector<float> channel_steps)
-    : rows_(rows.detach()),
+ByteRows::ByteRows(const at::Tensor& rows, std::vector<float> channel_steps, Use use)
+    : use_(use),
+      rows_(rows.detach()),
       bytes_(rows_.new_empty(rows.sizes(), at::kByte)),
       token_steps_(rows.size(0)),
       channel_steps_(std::move(channel_steps)) {
   const QuantKernels& kernels = GetQuantKernels();
   const Matrix floats = View(rows);
   const std::vector<float> factors = Reciprocals(channel_steps_);
+  const float limit = IsRough(use) ? kRoughLimit : 127;
   ParallelRows(floats.rows, floats.columns, [&, bytes = View<uint8_t>(bytes_)](int64_t i) {
-    token_steps_[i] = (kernels.peak(floats.Row(i), factors.data(), floats.columns) + kTiny) / 127;
+    token_steps_[i] = (kernels.peak(floats.Row(i), factors.data(), floats.columns) + kTiny) / limit;
     kernels.to_unsigned(floats.Row(i), 1 / token_steps_[i], factors.data(), floats.columns,
                         bytes.Row(i));
   });
 }
 
 at::Tensor ByteRows::Times(const ByteMatrix& matrix) const {
-  TORCH_CHECK(matrix.row_steps().size() == channel_steps_.size());
+  TORCH_CHECK(matrix.row_steps().size() == channel_steps_.size() && matrix.use_ == use_);
   at::Tensor result = rows_.new_empty({rows_.size(0), matrix.bytes_.size(1)});
   ForEachTile(result.size(0), result.size(1), [&](const Tile& tile) {
     matrix.Multiply(View<uint8_t>(bytes_), token_steps_, tile, View(result), /*add=*/false);
@@ -140,7 +157,7 @@ void ByteRows::TransposedTimes(const at::Tensor& other, const at::Tensor& sum, b
   const at::Tensor large_rows = rows_.index_select(0, indices);
   const at::Tensor large_others = other.detach().index_select(0, indices);
 
-  const ByteMatrix matrix(other, std::move(steps));
+  const ByteMatrix matrix(other, std::move(steps), use_);
   ForEachTile(sum.size(0), sum.size(1), [&](const Tile& tile) {
     matrix.Multiply(View<uint8_t>(bytes_).Transposed(), channel_steps_, tile, View(sum), add);
     if (large.empty()) return;

@@ -16,11 +16,15 @@ namespace quarry {
 // rows, and their first is never typical.
 std::vector<float> ChannelSteps(const at::Tensor& rows, int64_t tokens, float power = 1);
 
+// Where it is faster, the operands of a gradient's products keep six bits, not seven and eight.
+// Both operands of a product must be for the same use.
+enum class Use { kValues, kGradient };
+
 // The right operand: diag(row_steps) * matrix, held as byte * column step.
 class ByteMatrix {
  public:
-  // `matrix` is fp32, and may be a transpose.
-  ByteMatrix(const at::Tensor& matrix, std::vector<float> row_steps);
+  // `matrix` is fp32, and for values may be a transpose.
+  ByteMatrix(const at::Tensor& matrix, std::vector<float> row_steps, Use use = Use::kValues);
 
   const std::vector<float>& row_steps() const { return row_steps_; }
 
@@ -31,6 +35,7 @@ class ByteMatrix {
   void Multiply(const MatrixView<uint8_t>& left, const std::vector<float>& steps, const Tile& tile,
                 const Matrix& result, bool add) const;
 
+  Use use_;
   std::vector<float> row_steps_;
   std::vector<float> column_steps_;
   at::Tensor bytes_;
@@ -39,7 +44,7 @@ class ByteMatrix {
 // The left operand: one row for each token, held as token step * byte * channel step.
 class ByteRows {
  public:
-  ByteRows(const at::Tensor& rows, std::vector<float> channel_steps);
+  ByteRows(const at::Tensor& rows, std::vector<float> channel_steps, Use use = Use::kValues);
 
   // rows * matrix. The matrix's row steps must be these channel steps.
   at::Tensor Times(const ByteMatrix& matrix) const;
@@ -50,6 +55,7 @@ class ByteRows {
   void TransposedTimes(const at::Tensor& other, const at::Tensor& sum, bool add) const;
 
  private:
+  Use use_;
   at::Tensor rows_;
   at::Tensor bytes_;
   std::vector<float> token_steps_;

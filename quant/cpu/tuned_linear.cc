@@ -25,9 +25,10 @@ at::Tensor TunedLinear::Apply(const at::Tensor& input) {
   // The first tuned set's input has no gradient, yet its backward must run.
   const bool first = !input.requires_grad();
   const auto backward = [this, input, first](const at::Tensor& gradient) {
-    if (!first && !backward_) backward_.emplace(weight_, ChannelSteps(gradient, tokens_));
-    const ByteRows bytes(gradient,
-                         first ? ChannelSteps(gradient, tokens_) : backward_->row_steps());
+    if (!first && !backward_)
+      backward_.emplace(weight_, ChannelSteps(gradient, tokens_), Use::kGradient);
+    const ByteRows bytes(gradient, first ? ChannelSteps(gradient, tokens_) : backward_->row_steps(),
+                         Use::kGradient);
     bytes.TransposedTimes(input, gradient_, std::exchange(gathering_, true));
     return first ? at::Tensor() : bytes.Times(*backward_);
   };
@@ -35,6 +36,7 @@ at::Tensor TunedLinear::Apply(const at::Tensor& input) {
 }
 
 at::Tensor TunedLinear::Forward(const at::Tensor& input) {
+  if (product_type_ == at::kShort) return MultiplyInShorts(input.contiguous(), weight_);
   if (product_type_ != at::kChar) {
     if (!narrow_.defined()) narrow_ = weight_.to(product_type_);
     return Multiply(input, narrow_.t());

@@ -34,7 +34,8 @@ at::Tensor HeadHessians(const TuningProblem& problem, Block block) {
   const int64_t width = a.mixing[problem.unit.block] == Mixing::kDelta
                             ? std::gcd(a.delta.key_width, a.delta.value_width)
                             : a.head_width;
-  const at::Tensor weight = LoadMatrix(block.sets()[0], problem.load, problem.product_type);
+  const at::Tensor weight =
+      LoadMatrix(block.sets()[0], problem.load, WeightType(problem.product_type));
   at::Tensor qkv;
   block.SetProduct(0, [&](const at::Tensor& input) {
     qkv = Multiply(input, weight.t()).requires_grad_();

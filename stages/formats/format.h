@@ -6,15 +6,83 @@
 #include <string>
 #include <string_view>
 
-#include "model/architecture.h"
+#include "model/checkpoint.h"
+#include "model/layers.h"
+#include "proto/recipe.pb.h"
 #include "proto/tasks.pb.h"
 #include "quant/quantized_layer.h"
+#include "stages/job_spec.h"
 #include "stages/stage.h"
 
 namespace quarry {
 
 // By whole layer name.
 using LayerGrids = google::protobuf::Map<std::string, proto::Grid>;
+
+// What an output holds of the model, by its format and its own keys.
+struct OutputScope {
+  bool quantizes = true;
+  // If not empty, replaces the recipe's.
+  std::string scheme;
+  // Integer groups are multiples of this.
+  int64_t least_group = 32;
+  // Without being asked to by an override.
+  bool quantizes_head = false;
+
+  // Its job for a main unit can round the layers itself, which spares storing them twice.
+  bool rounds_units = false;
+
+  bool has_embedding = true;
+  bool has_head = true;
+  bool has_mtp = true;
+  // Eval runs its graph.
+  bool runs = false;
+};
+
+// An output whose layers are decided.
+struct OutputSpec {
+  // With its name filled in.
+  proto::Output keys;
+  OutputScope scope;
+  // The layers to quantize.
+  LayerGrids grids;
+};
+
+// A tune job, or one that is left to the format.
+struct TunedLayers {
+  Unit unit;
+  LayerGrids grids;
+  // Empty if it is left to the format.
+  std::string key;
+  // "block 3 of gptq".
+  std::string label;
+  // Of one that is.
+  proto::TuneTask task;
+  JobSpec spec;
+};
+
+// All that a format sees of the planner.
+class OutputJobs {
+ public:
+  virtual ~OutputJobs() = default;
+
+  virtual const Checkpoint& checkpoint() const = 0;
+  // These read only the names.
+  virtual proto::Weights Weights(const TensorShapes& tensors) = 0;
+  virtual uint64_t Bytes(const TensorShapes& tensors) const = 0;
+  // The source's tokenizer, templates and configs.
+  virtual std::vector<proto::SourceFile> SideFiles() = 0;
+
+  // Returns the job's key. It waits for all checks so far.
+  virtual std::string Add(const StageDescription& stage, const google::protobuf::Message& settings,
+                          JobSpec spec) = 0;
+};
+
+// The job whose files are an output, and an estimate of their size.
+struct PlannedFolder {
+  std::string key;
+  uint64_t bytes = 0;
+};
 
 // An output folder read back from its own files alone.
 class PackedModel {
@@ -28,29 +96,35 @@ class PackedModel {
   virtual std::optional<QuantizedLayer> Unpack(const std::string& layer) const = 0;
 };
 
-// One kind of output folder.
+// One kind of output folder. What it cannot write, or its own loader would fail on, is an
+// InputError that names the nearest thing that works. What may surprise goes into `notes`.
 class Format {
  public:
   virtual ~Format() = default;
 
   virtual std::string_view name() const = 0;
-  // Rises whenever the same layers would be written differently.
-  virtual uint32_t version() const = 0;
 
-  // The variant of the format that can hold all these layers. If there is none, or the format's own
-  // loader would fail on it, an InputError that names the nearest thing that works. What only some
-  // runtimes cannot load goes into `notes`.
-  virtual std::string ChooseLayout(const Architecture& architecture, const LayerGrids& layers,
-                                   std::set<std::string>& notes) const = 0;
-  virtual uint64_t PackedBytes(const std::string& layout, const Grid& grid, int64_t outputs,
-                               int64_t inputs) const = 0;
+  // Before and after the layers are decided.
+  virtual OutputScope Scope(const proto::Output& keys, const Checkpoint& checkpoint,
+                            std::set<std::string>& notes) const = 0;
+  virtual void Check(const OutputSpec& output, const Architecture& architecture,
+                     std::set<std::string>& notes) const = 0;
 
-  // The stages "pack" and "assemble". `quantized` is the index of a file of QuantizedLayers.
-  virtual void Pack(const proto::PackTask& task, const TensorIndex& quantized,
-                    JobContext& job) const = 0;
-  virtual void Assemble(const proto::AssembleTask& task, JobContext& job) const = 0;
+  // The glob over layer names that a recipe's pattern stands for.
+  virtual std::string Glob(const Architecture& /*architecture*/, const std::string& pattern) const {
+    return pattern;
+  }
 
-  virtual std::unique_ptr<PackedModel> Open(const Files& files) const = 0;
+  // Jobs that may still refuse the output, and so go before any tuning.
+  virtual std::vector<std::string> PlanChecks(const OutputSpec& /*output*/,
+                                              OutputJobs& /*jobs*/) const {
+    return {};
+  }
+  virtual PlannedFolder Plan(const OutputSpec& output, const std::vector<TunedLayers>& tuned,
+                             OutputJobs& jobs) const = 0;
+
+  virtual std::unique_ptr<PackedModel> Open(const Files& files,
+                                            const Architecture& architecture) const = 0;
 };
 
 // An unknown name is an InputError.

@@ -1,7 +1,10 @@
+#include "stages/forward/forward.h"
+
 #include "model/cpu/matmul.h"
 #include "model/ends.h"
 #include "model/mixture.h"
 #include "model/sizes.h"
+#include "quant/phase.h"
 #include "quant/stored_states.h"
 #include "stages/hidden.h"
 #include "stages/job_weights.h"
@@ -47,6 +50,20 @@ Step TokenStep(const JobWeights& weights, const proto::ForwardTask& task, const 
   };
 }
 
+// `shape` is [samples, tokens].
+void WriteResult(const Step& step, const Architecture& a, const Unit& unit,
+                 std::array<int64_t, 2> shape, at::ScalarType type, const fs::path& path,
+                 Monitor& monitor) {
+  const auto [samples, tokens] = shape;
+  const int64_t slice = ForwardSamples(unit, tokens);
+  HiddenWriter output(UnitName(a, unit), type);
+  output.AddPart(path, {samples, tokens, a.width});
+  for (int64_t first = 0; first < samples; first += slice) {
+    monitor.ReportProgress(static_cast<double>(first) / samples, std::nullopt);
+    output.Write(first, step(first, std::min(slice, samples - first)));
+  }
+}
+
 void Forward(JobContext& job, at::ScalarType product_type, at::ScalarType stored_type) {
   const auto task = job.Settings<proto::ForwardTask>();
   const JobWeights weights(task.weights(), job);
@@ -59,17 +76,29 @@ void Forward(JobContext& job, at::ScalarType product_type, at::ScalarType stored
                                     : TokenStep(weights, task, input, job);
 
   const int64_t samples = task.has_unit() ? input.shape()[0] : task.samples();
-  const int64_t tokens = input.shape()[1];
-  const int64_t slice = ForwardSamples(unit, tokens);
-  HiddenWriter output(UnitName(weights.architecture(), unit), stored_type);
-  output.AddPart(job.Output(kHiddenFile), {samples, tokens, weights.architecture().width});
-  for (int64_t first = 0; first < samples; first += slice) {
-    job.ReportProgress(static_cast<double>(first) / samples, std::nullopt);
-    output.Write(first, step(first, std::min(slice, samples - first)));
-  }
+  WriteResult(step, weights.architecture(), unit, {samples, input.shape()[1]}, stored_type,
+              job.Output(kHiddenFile), job);
 }
 
 }  // namespace
+
+TensorParts ForwardThroughAll(const JobWeights& weights, JobContext& job) {
+  const Architecture& a = weights.architecture();
+  const TensorParts tokens = OpenParts(job, "tokens", kTokensFile);
+  const auto advance = [&](const Step& step, const Unit& unit) {
+    const double share = 1.0 / a.blocks;
+    Phase phase(job, unit.block * share, (unit.block + 1) * share, {});
+    WriteResult(step, a, unit, {tokens.shape()[0], tokens.shape()[1]}, at::kFloat,
+                job.scratch() / "next", phase);
+    fs::rename(job.scratch() / "next", job.scratch() / "hidden");
+    return TensorParts({OpenTensorFile(job.scratch() / "hidden")});
+  };
+  TensorParts hidden = advance(TokenStep(weights, {}, tokens, job), {});
+  for (const Unit& unit : MainUnits(a)) {
+    hidden = advance(UnitStep(weights, unit, hidden, at::kFloat, /*as_stored=*/false), unit);
+  }
+  return hidden;
+}
 
 void RunCacheInputs(JobContext& job) { Forward(job, FastProductType(), kStoredType); }
 

@@ -1,14 +1,14 @@
 #include <format>
 
-#include "stages/formats/format.h"
+#include "stages/formats/checkpoint/checkpoint_format.h"
 #include "stages/stages.h"
 
 namespace quarry {
 namespace {
 
 template <typename Task>
-const Format& FormatOf(const Task& task) {
-  const Format& format = FindFormat(task.format());
+const CheckpointFormat& FormatOf(const Task& task) {
+  const CheckpointFormat& format = FindCheckpointFormat(task.format());
   if (format.version() == task.format_version()) return format;
   throw std::runtime_error(std::format(
       "this worker has another version of {}; use the coordinator's build", task.format()));

@@ -8,8 +8,10 @@
 #include "model/ends.h"
 #include "model/sizes.h"
 #include "quant/quantized_matrix.h"
+#include "stages/forward/forward.h"
 #include "stages/hidden.h"
 #include "stages/job_weights.h"
+#include "stages/score/runtime.h"
 #include "stages/stages.h"
 
 namespace quarry {
@@ -57,22 +59,31 @@ class Prediction {
   double gap_ = 0;
 };
 
-class Head {
+// One model's logits for some samples at a time, with a row for each token.
+class Predictor {
  public:
-  Head(const proto::Weights& weights, const JobContext& job, const std::string& input)
-      : weights_(weights, job),
-        architecture_(weights_.architecture()),
-        hidden_(OpenParts(job, input)),
-        norm_(architecture_, weights_.loader(), architecture_.final_norm()),
-        quantized_(weights_.Quantized(architecture_.head_layer)) {}
+  virtual ~Predictor() = default;
+  // `tokens` are those of the samples from `first_sample` on.
+  virtual void Take(int64_t first_sample, const at::Tensor& tokens) = 0;
+  // For one range of the vocabulary.
+  virtual at::Tensor LogitsFrom(int64_t first_token) const = 0;
+};
 
-  int64_t vocabulary() const { return architecture_.vocabulary; }
+// From what leaves the last block.
+class Head final : public Predictor {
+ public:
+  Head(const JobWeights& weights, TensorParts hidden)
+      : weights_(weights),
+        architecture_(weights.architecture()),
+        hidden_(std::move(hidden)),
+        norm_(architecture_, weights.loader(), architecture_.final_norm()),
+        quantized_(weights.Quantized(architecture_.head_layer)) {}
 
-  void Take(int64_t first_sample, int64_t count) {
-    rows_ = norm_(hidden_.Load(first_sample, count));
+  void Take(int64_t first_sample, const at::Tensor& tokens) override {
+    rows_ = norm_(hidden_.Load(first_sample, tokens.size(0)));
   }
 
-  at::Tensor LogitsFrom(int64_t first_token) const {
+  at::Tensor LogitsFrom(int64_t first_token) const override {
     const at::Tensor head =
         quantized_ ? DequantizeRows(*quantized_, first_token, kVocabularyRange)
                    : LoadRows(weights_.Stored(architecture_.head()), first_token, kVocabularyRange);
@@ -80,13 +91,47 @@ class Head {
   }
 
  private:
-  JobWeights weights_;
+  const JobWeights& weights_;
   const Architecture& architecture_;
   TensorParts hidden_;
   RmsNorm norm_;
   std::optional<QuantizedLayer> quantized_;
   at::Tensor rows_;
 };
+
+// Takes one sample at a time.
+class RunningGraph final : public Predictor {
+ public:
+  RunningGraph(const fs::path& library, JobContext& job)
+      : session_(library, job.inputs().at("model")) {
+    job.Log("running the graph in ONNX Runtime " + session_.version());
+  }
+
+  void Take(int64_t /*first_sample*/, const at::Tensor& tokens) override {
+    logits_ = session_.Logits(tokens);
+  }
+
+  at::Tensor LogitsFrom(int64_t first_token) const override {
+    return logits_.slice(1, first_token, first_token + kVocabularyRange);
+  }
+
+ private:
+  OnnxSession session_;
+  at::Tensor logits_;
+};
+
+std::unique_ptr<Predictor> OpenOutput(const JobWeights& weights, bool run_graph, JobContext& job) {
+  if (!run_graph) return std::make_unique<Head>(weights, OpenParts(job, "hidden"));
+  const std::optional<fs::path> library = FindOnnxRuntime();
+  if (library && !job.frugal()) {
+    job.SetMetric("ran_graph", 1);
+    return std::make_unique<RunningGraph>(*library, job);
+  }
+  job.Note(std::format(
+      "an onnx output was scored by its weights, not by running its graph, as the worker {}",
+      library ? "lacked the memory" : "has no ONNX Runtime; QUARRY_ONNXRUNTIME names one"));
+  return std::make_unique<Head>(weights, ForwardThroughAll(weights, job));
+}
 
 struct Totals {
   double tokens = 0;
@@ -98,14 +143,15 @@ struct Totals {
   double surprise = 0;
 };
 
-void ScoreSlice(const Head& source, const Head& output, const at::Tensor& tokens, Totals& totals) {
+void ScoreSlice(const Predictor& source, const Predictor& output, const at::Tensor& tokens,
+                int64_t vocabulary, Totals& totals) {
   const int64_t rows = tokens.numel();
   const int64_t length = tokens.size(1);
   const int32_t* ids = tokens.const_data_ptr<int32_t>();
   const auto next_token = [&](int64_t row) { return (row + 1) % length == 0 ? -1 : ids[row + 1]; };
   std::vector<Prediction> expected(rows);
   std::vector<Prediction> found(rows);
-  for (int64_t first = 0; first < source.vocabulary(); first += kVocabularyRange) {
+  for (int64_t first = 0; first < vocabulary; first += kVocabularyRange) {
     const at::Tensor source_logits = source.LogitsFrom(first);
     const at::Tensor logits = output.LogitsFrom(first);
     ParallelRows(rows, logits.size(1), [&, a = View(source_logits), b = View(logits)](int64_t i) {
@@ -128,17 +174,20 @@ void ScoreSlice(const Head& source, const Head& output, const at::Tensor& tokens
 
 void RunScore(JobContext& job) {
   const auto task = job.Settings<proto::ScoreTask>();
-  Head source(task.source(), job, "source_hidden");
-  Head output(task.output(), job, "hidden");
+  const JobWeights source_weights(task.source(), job);
+  const JobWeights output_weights(task.output(), job);
+  Head source(source_weights, OpenParts(job, "source_hidden"));
+  const std::unique_ptr<Predictor> output = OpenOutput(output_weights, task.run_graph(), job);
   const TensorParts tokens = OpenParts(job, "tokens", kTokensFile);
   const int64_t samples = tokens.shape()[0];
-  const int64_t slice = SliceSamples(tokens.shape()[1]);
+  const int64_t slice = task.run_graph() ? 1 : SliceSamples(tokens.shape()[1]);
   Totals totals;
   for (int64_t first = 0; first < samples; first += slice) {
     job.ReportProgress(static_cast<double>(first) / samples, std::nullopt);
-    source.Take(first, slice);
-    output.Take(first, slice);
-    ScoreSlice(source, output, tokens.Load(first, slice), totals);
+    const at::Tensor own = tokens.Load(first, slice);
+    source.Take(first, own);
+    output->Take(first, own);
+    ScoreSlice(source, *output, own, source_weights.architecture().vocabulary, totals);
   }
   job.SetMetric("perplexity", std::exp(totals.surprise / totals.predicted));
   job.SetMetric("source_perplexity", std::exp(totals.source_surprise / totals.predicted));

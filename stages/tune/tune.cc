@@ -1,3 +1,5 @@
+#include "stages/tune/tune.h"
+
 #include "model/cpu/matmul.h"
 #include "quant/method.h"
 #include "quant/method_description.h"
@@ -9,8 +11,7 @@
 
 namespace quarry {
 
-void RunTune(JobContext& job) {
-  const auto task = job.Settings<proto::TuneTask>();
+QuantizedLayers Tune(const proto::TuneTask& task, JobContext& job) {
   const JobWeights weights(task.weights(), job);
   TuningProblem problem{
       .architecture = weights.architecture(),
@@ -37,7 +38,11 @@ void RunTune(JobContext& job) {
     next.AddPart(path, problem.hidden.parts().at(part++).type.shape);
     problem.pass_on = std::bind_front(&HiddenWriter::Write, &next);
   }
-  WriteQuantizedLayers(job.Output(kQuantizedFile), Quantize(method.name, problem, job));
+  return Quantize(method.name, problem, job);
+}
+
+void RunTune(JobContext& job) {
+  WriteQuantizedLayers(job.Output(kQuantizedFile), Tune(job.Settings<proto::TuneTask>(), job));
 }
 
 }  // namespace quarry

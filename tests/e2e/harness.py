@@ -43,6 +43,7 @@ def is_alive(process):
 class Quarry:
     def __init__(self, folder):
         self.folder = folder
+        self.program = QUARRY
         self.home = folder / "home"
         self.out = folder / "out"
         self.recipe = folder / "recipe.yaml"
@@ -55,7 +56,7 @@ class Quarry:
         self.recipe.write_text(yaml.safe_dump(json.loads(json.dumps(recipe, default=str))))
 
     def __call__(self, *words, status=0, timeout=300):
-        command = [QUARRY, *map(str, words)]
+        command = [self.program, *map(str, words)]
         result = subprocess.run(
             command, env=self.env, cwd=self.folder, capture_output=True, text=True, timeout=timeout
         )
@@ -66,7 +67,7 @@ class Quarry:
         """In the background. Its output goes to the file `.log`."""
         log = self.folder / f"process-{len(self.started)}.log"
         with log.open("w") as output:
-            command = [QUARRY, *map(str, words)]
+            command = [self.program, *map(str, words)]
             process = psutil.Popen(
                 command, env=self.env, cwd=self.folder, stdout=output, stderr=output
             )

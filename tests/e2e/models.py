@@ -8,6 +8,7 @@ from tokenizers import (
     AddedToken,
     Regex,
     Tokenizer,
+    decoders,
     models,
     normalizers,
     pre_tokenizers,
@@ -79,6 +80,9 @@ def tokenizer(style):
         made.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
     if style == "metaspace":
         made.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    if sentencepiece:
+        steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+        made.decoder = decoders.Sequence(steps + [decoders.Strip(" ", 1)] * (style != "gemma"))
     made.add_special_tokens(
         [AddedToken("<pad>", lstrip=True, rstrip=True), "<|im_start|>", "<|im_"]
     )

@@ -22,6 +22,8 @@ def score_apart(source, folder, windows):
     loader = "gptqmodel" if judge.needs_gptqmodel(config) else "transformers"
     if config["quantization_config"]["quant_method"] == "auto-round":
         loader = "auto-round"
+    if config["model_type"] == "mixtral":  # Once it is loaded, its source no longer is.
+        loader = folder
     return process_for(loader).submit(judge.score, source, [folder], windows).result(300)[0]
 
 

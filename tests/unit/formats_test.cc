@@ -30,8 +30,7 @@ class Layouts : public testing::Test {
  protected:
   // As the layer "a".
   const Layout& Store(const char* format, const char* name, const QuantizedLayer& layer) {
-    const Layout& layout =
-        dynamic_cast<const CheckpointFormat&>(FindFormat(format)).FindLayout(name);
+    const Layout& layout = FindCheckpointFormat(format).FindLayout(name);
     std::map<std::string, TensorType> types;
     for (const auto& [suffix, type] : layout.Tensors(layer.grid, layer.outputs, layer.inputs)) {
       types["a." + suffix] = type;

@@ -1,3 +1,4 @@
+#include <ATen/ops/randint.h>
 #include <ATen/ops/tensor.h>
 #include <ATen/ops/where.h>
 #include <gmock/gmock.h>
@@ -6,6 +7,8 @@
 #include "model/sizes.h"
 #include "model/tensor_io.h"
 #include "quant/cpu/byte_product.h"
+#include "quant/cpu/grid_search.h"
+#include "quant/cpu/rough_product.h"
 #include "quant/cpu/tuned_linear.h"
 #include "quant/method.h"
 #include "quant/refinement.h"
@@ -91,6 +94,44 @@ TEST_P(Kernels, RoundToTheNearestFloatLevel) {
   }
 }
 
+QuantizedMatrix Searched(const at::Tensor& weight, const Grid& grid) {
+  QuantizedMatrix matrix = EmptyMatrix(weight, grid);
+  SearchGrids(grid, weight.const_data_ptr<float>(), matrix.scales.numel(),
+              matrix.codes.data_ptr<uint8_t>(), matrix.scales.data_ptr<float>(),
+              matrix.zeros.data_ptr<uint8_t>());
+  return matrix;
+}
+
+TEST_P(Kernels, SearchedGridsBeatPlainRounding) {
+  const at::Tensor weight = at::randn({37, 96}).mul(0.05);
+  for (const int bits : {2, 3, 4, 8}) {
+    for (const Grid& grid : {Grid{bits, 32, true}, Grid{bits, 32, false}, Grid{bits, 16, false}}) {
+      const QuantizedMatrix matrix = Searched(weight, grid);
+      EXPECT_LT(matrix.codes.max().item<int>(), 1 << bits);
+      EXPECT_TRUE(matrix.scales.equal(matrix.scales.to(at::kHalf).to(at::kFloat)));
+      EXPECT_LT(RelativeError(matrix.Dequantize(), weight),
+                0.98 * RelativeError(Rounding(weight, grid).Encode().Dequantize(), weight))
+          << bits;
+    }
+  }
+}
+
+TEST_P(Kernels, SearchedGridsKeepGroupsThatLieOnOneSideOfZero) {
+  at::Tensor weight = at::randn({5, 32}).abs().add(1);
+  weight[0].fill_(0.3);
+  weight[1].neg_();
+  weight[2].zero_();
+  weight[3].mul_(1e-30);
+  weight[4].fill_(65000);
+  for (const bool symmetric : {true, false}) {
+    const at::Tensor found = Searched(weight, {4, 32, symmetric}).Dequantize();
+    EXPECT_LT(RelativeError(found[0], weight[0]), 1e-3);
+    EXPECT_LT(RelativeError(found[1], weight[1]), 0.08);
+    EXPECT_EQ(found.slice(0, 2, 4).abs().max().item<float>(), 0);
+    EXPECT_LT(RelativeError(found[4], weight[4]), 1e-3);
+  }
+}
+
 TEST(Minifloat, AgreesWithLibtorch) {
   for (int code = 0; code < 256; ++code) {
     const float value = c10::Float8_e4m3fn(code, c10::Float8_e4m3fn::from_bits());
@@ -144,6 +185,43 @@ TEST_P(Kernels, ByteProductsSurviveOutliers) {
   const at::Tensor expected = gradient.t().mm(input).mul(2);
   EXPECT_LT(RelativeError(sum.slice(0, 4).slice(1, 8), expected.slice(0, 4).slice(1, 8)), 0.03);
   EXPECT_LT(RelativeError(sum, expected), 0.03);
+}
+
+TEST_P(Kernels, RoughProductsOfSmallBytesAreExact) {
+  for (const auto [rows, columns, depth] : {std::array{1, 1, 1}, {53, 70, 129}, {96, 128, 1100}}) {
+    const at::Tensor left = at::randint(-kRoughLimit, kRoughLimit + 1, {rows, depth}, at::kInt);
+    const at::Tensor right =
+        at::randint(-kRoughLimit, kRoughLimit + 1, {depth, columns}, at::kChar);
+    for (const bool transposed : {false, true}) {
+      const at::Tensor stored = (transposed ? left.t() : left).add(128).to(at::kByte).contiguous();
+      const at::Tensor sums = left.new_ones({96, 128});
+      MultiplyRoughly({rows, columns, depth, stored.data_ptr<uint8_t>(), stored.size(1), transposed,
+                       right.data_ptr<int8_t>(), columns, sums.data_ptr<int32_t>(), 128});
+      EXPECT_TRUE(sums.slice(0, 0, rows).slice(1, 0, columns).equal(left.mm(right.to(at::kInt))));
+    }
+  }
+}
+
+TEST_P(Kernels, ShortProductsAreMoreExactThanBfloats) {
+  for (const int64_t depth : {33, 1024, 2101}) {
+    const at::Tensor x = at::randn({101, depth});
+    const at::Tensor weight = at::randn({107, depth});
+    x[0].mul_(1e4);
+    x.select(1, 5).mul_(300);
+    x[1].zero_();
+    // Where a sum is at its largest.
+    x[2].fill_(1);
+    weight[2].fill_(-1);
+    const at::Tensor exact = x.mm(weight.t());
+    const at::Tensor found = MultiplyInShorts(x, weight);
+    const auto narrow = [](const at::Tensor& own) { return own.to(at::kBFloat16).to(at::kFloat); };
+    const at::Tensor rough = narrow(x).mm(narrow(weight).t());
+    EXPECT_LT(RelativeError(found.slice(0, 1), exact.slice(0, 1)),
+              RelativeError(rough.slice(0, 1), exact.slice(0, 1)) / 3);
+    EXPECT_LT(RelativeError(found[0], exact[0]), 1e-3);
+    EXPECT_LT(RelativeError(found[2], exact[2]), 1e-3);
+    EXPECT_EQ(found[1].abs().max().item<float>(), 0);
+  }
 }
 
 TEST_P(Kernels, TunedProductsFollowTheirWeights) {
@@ -383,7 +461,13 @@ TEST_P(Solved, DampASingularHessianAndSaySo) {
   EXPECT_THAT(note(), testing::HasSubstr("1 of its inputs were always zero"));
 }
 
-TEST_P(Solved, PassOnWhatAForwardPassWouldGive) {
+class Passing : public Methods {};
+INSTANTIATE_TEST_SUITE_P(Tuned, Passing,
+                         testing::Values(Method{"autoround", 5}, Method{"gptq", 0},
+                                         Method{"refit", 0}),
+                         [](const auto& test) { return test.param.name; });
+
+TEST_P(Passing, PassOnWhatAForwardPassWouldGive) {
   for (const std::vector<int>& sets : {std::vector{0, 1, 2, 3}, {2, 3}, {0}, {0, 3}}) {
     TuningProblem problem = Problem(sets, {4, 32, true});
     at::Tensor passed;

@@ -75,13 +75,8 @@ void Correct(const Modules& modules, const TensorIndex& tensors, json& config) {
 
 }  // namespace
 
-uint64_t CheckpointFormat::PackedBytes(const std::string& layout, const Grid& grid, int64_t outputs,
-                                       int64_t inputs) const {
-  uint64_t bytes = 0;
-  for (const auto& [suffix, type] : FindLayout(layout).Tensors(grid, outputs, inputs)) {
-    bytes += type.bytes();
-  }
-  return bytes;
+const CheckpointFormat& FindCheckpointFormat(std::string_view name) {
+  return dynamic_cast<const CheckpointFormat&>(FindFormat(name));
 }
 
 void CheckpointFormat::Pack(const proto::PackTask& task, const TensorIndex& quantized,
@@ -132,7 +127,8 @@ void CheckpointFormat::Assemble(const proto::AssembleTask& task, JobContext& job
   if (!ConfigFile().empty()) WriteFile(job.Output(ConfigFile()), quantization.dump(2) + "\n");
 }
 
-std::unique_ptr<PackedModel> CheckpointFormat::Open(const Files& files) const {
+std::unique_ptr<PackedModel> CheckpointFormat::Open(const Files& files,
+                                                    const Architecture& /*architecture*/) const {
   const json config = json::parse(ReadFile(files.at("config.json")));
   return std::make_unique<PackedCheckpoint>(files,
                                             FindLayout(LayoutOf(config.at("quantization_config"))),

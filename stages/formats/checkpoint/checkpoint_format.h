@@ -12,15 +12,27 @@ namespace quarry {
 // says which.
 class CheckpointFormat : public Format {
  public:
-  uint64_t PackedBytes(const std::string& layout, const Grid& grid, int64_t outputs,
-                       int64_t inputs) const final;
-  void Pack(const proto::PackTask& task, const TensorIndex& quantized, JobContext& job) const final;
-  void Assemble(const proto::AssembleTask& task, JobContext& job) const final;
-  std::unique_ptr<PackedModel> Open(const Files& files) const final;
+  OutputScope Scope(const proto::Output& keys, const Checkpoint& checkpoint,
+                    std::set<std::string>& notes) const final;
+  void Check(const OutputSpec& output, const Architecture& architecture,
+             std::set<std::string>& notes) const final;
+  PlannedFolder Plan(const OutputSpec& output, const std::vector<TunedLayers>& tuned,
+                     OutputJobs& jobs) const final;
+  std::unique_ptr<PackedModel> Open(const Files& files,
+                                    const Architecture& architecture) const final;
 
+  // The stages "pack" and "assemble". `quantized` is the index of a file of QuantizedLayers.
+  void Pack(const proto::PackTask& task, const TensorIndex& quantized, JobContext& job) const;
+  void Assemble(const proto::AssembleTask& task, JobContext& job) const;
+
+  // Rises whenever the same layers would be written differently.
+  virtual uint32_t version() const = 0;
   virtual const Layout& FindLayout(const std::string& layout) const = 0;
 
  protected:
+  // The variant of the format that can hold all these layers. Refuses and notes as Check does.
+  virtual std::string ChooseLayout(const Architecture& architecture, const LayerGrids& layers,
+                                   std::set<std::string>& notes) const = 0;
   virtual nlohmann::json Config(const Modules& modules, const std::string& layout) const = 0;
   // The layout that a quantization_config names.
   virtual std::string LayoutOf(const nlohmann::json& /*config*/) const { return ""; }
@@ -45,5 +57,7 @@ class CheckpointFormat : public Format {
   void CheckForGptqModel(const Architecture& architecture, const LayerGrids& layers, bool mixed,
                          std::set<std::string>& notes) const;
 };
+
+const CheckpointFormat& FindCheckpointFormat(std::string_view name);
 
 }  // namespace quarry

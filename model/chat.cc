@@ -1,0 +1,94 @@
+#include "model/chat.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace quarry {
+namespace {
+
+using nlohmann::json;
+
+// Configs list these as stops too rarely, and a chat then runs on past its answer.
+constexpr std::array kTurnEnds = {"<|im_end|>", "<|eot_id|>", "<end_of_turn>", "<|end|>"};
+
+json Parse(const SideFiles& files, const std::string& name, const json::parser_callback_t& keeps) {
+  const auto found = files.find(name);
+  if (found == files.end()) return json::object();
+  json parsed = json::parse(found->second, keeps, /*allow_exceptions=*/false);
+  if (!parsed.is_object()) {
+    throw InputError("{} is not a JSON object; restore it from the original model", name);
+  }
+  return parsed;
+}
+
+// By their text, which is a JSON string.
+std::map<json, int64_t> AddedTokens(const SideFiles& files) {
+  const auto is_small = [](int depth, json::parse_event_t event, const json& key) {
+    return depth != 1 || event != json::parse_event_t::key || key == "added_tokens";
+  };
+  std::map<json, int64_t> ids;
+  for (const json& token : Parse(files, "tokenizer.json", is_small).value("added_tokens", json())) {
+    ids[token.at("content")] = token.at("id");
+  }
+  return ids;
+}
+
+// From the first config that has any.
+std::vector<int64_t> Ids(const std::vector<json>& configs, const char* key) {
+  std::vector<int64_t> ids;
+  for (const json& config : configs) {
+    if (!ids.empty() || !config.contains(key)) continue;
+    // One id is a range of itself.
+    for (const json& id : config[key]) {
+      if (id.is_number_unsigned()) ids.push_back(id);
+    }
+  }
+  return ids;
+}
+
+}  // namespace
+
+json ReadJson(const SideFiles& files, const std::string& name) {
+  return Parse(files, name, nullptr);
+}
+
+SpecialTokens ReadSpecialTokens(const SideFiles& files) {
+  const json config = ReadJson(files, "config.json");
+  const std::vector<json> configs = {ReadJson(files, "generation_config.json"), config,
+                                     config.value("text_config", json())};
+  const json tokenizer = ReadJson(files, "tokenizer_config.json");
+  const std::map<json, int64_t> added = AddedTokens(files);
+  const auto named = [&](const char* key) -> std::optional<int64_t> {
+    const json token = tokenizer.value(key, json());
+    const auto found = added.find(token.is_object() ? token.value("content", json()) : token);
+    return found == added.end() ? std::nullopt : std::optional(found->second);
+  };
+  const auto first = [&](const char* id_key, const char* token_key) {
+    const std::vector<int64_t> ids = Ids(configs, id_key);
+    return ids.empty() ? named(token_key) : ids.front();
+  };
+
+  SpecialTokens tokens{first("bos_token_id", "bos_token"), first("pad_token_id", "pad_token"),
+                       Ids(configs, "eos_token_id")};
+  const auto stop_at = [&](int64_t id) {
+    if (std::ranges::count(tokens.stops, id) == 0) tokens.stops.insert(tokens.stops.begin(), id);
+  };
+  if (const std::optional<int64_t> eos = named("eos_token")) stop_at(*eos);
+
+  std::string templates = tokenizer.value("chat_template", json()).dump();
+  for (const auto& [name, content] : files) {
+    if (name.starts_with("chat_template.")) templates += content;
+  }
+  for (const char* end : kTurnEnds) {
+    if (added.contains(end) && templates.find(end) != std::string::npos) stop_at(added.at(end));
+  }
+  if (tokens.stops.empty()) {
+    throw InputError(
+        "the model has no token to stop at; set 'eos_token_id' in its config.json or "
+        "generation_config.json");
+  }
+  return tokens;
+}
+
+}  // namespace quarry

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace quarry {
+
+// A model folder's small files: name -> content.
+using SideFiles = std::map<std::string, std::string>;
+
+// Empty if the file is missing. An InputError if it is no JSON object.
+nlohmann::json ReadJson(const SideFiles& files, const std::string& name);
+
+struct SpecialTokens {
+  std::optional<int64_t> bos;
+  std::optional<int64_t> pad;
+  // Those that end a turn of a chat, and then those that end a text. Never empty.
+  std::vector<int64_t> stops;
+};
+
+// Gathers what the configs, the tokenizer and the chat template each know. A model with no token to
+// stop at is an InputError.
+SpecialTokens ReadSpecialTokens(const SideFiles& files);
+
+}  // namespace quarry

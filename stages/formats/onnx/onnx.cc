@@ -1,0 +1,271 @@
+#include "stages/formats/onnx/onnx.h"
+
+#include <algorithm>
+#include <bit>
+#include <format>
+
+#include "base/error.h"
+#include "model/sizes.h"
+#include "stages/formats/onnx/decoder.h"
+#include "stages/formats/onnx/read_back.h"
+#include "stages/formats/onnx/target.h"
+#include "stages/messages.h"
+
+namespace quarry {
+namespace onnx_export {
+namespace {
+
+// A job converts its weights a band of rows at a time.
+constexpr uint64_t kExportBytes = 100'000'000;
+
+void CheckLayer(const Provider& provider, const std::string& layer, const Grid& grid) {
+  if (grid.is_float() || grid.bits < 4) {
+    throw InputError("format onnx cannot hold {} in its scheme; use W4A16 or W8A16", layer);
+  }
+  RequirePrecision(provider, std::format("int{}", grid.bits));
+  const bool routed = layer.find(".experts.") != std::string::npos;
+  const bool narrow = routed && !provider.is_cpu();
+  const int64_t least = narrow ? 32 : 16;
+  const int64_t most = narrow ? 128 : 256;
+  if (!std::has_single_bit<uint64_t>(grid.group_size) || grid.group_size < least ||
+      grid.group_size > most) {
+    throw InputError("format onnx cannot hold {} in groups of {}; use a power of two from {} to {}",
+                     layer, grid.group_size, least, most);
+  }
+  if (narrow && !grid.symmetric) {
+    throw InputError("provider {} takes no asymmetric experts, such as {}; use 'symmetric: true'",
+                     provider.name, layer);
+  }
+}
+
+// Plans one output's jobs from the same descriptions that they will write.
+class FolderPlanner {
+ public:
+  FolderPlanner(const OutputSpec& output, const std::vector<TunedLayers>& tuned, OutputJobs& jobs)
+      : output_(output), tuned_(tuned), jobs_(jobs), a_(jobs.checkpoint().config.architecture) {
+    *blank_.mutable_settings() = ResolveSettings(output.keys, jobs.checkpoint());
+    *blank_.mutable_weights() = jobs.Weights({});
+  }
+
+  PlannedFolder Plan(const PlannedFolder& config) {
+    JobSpec join{.label = "join " + output_.keys.name(), .inputs = {{"config", config.key}}};
+    bytes_ = config.bytes;
+    Parts blocks;
+    for (const Unit& unit : MainUnits(a_)) {
+      Job job = Begin("export " + UnitName(a_, unit), {unit});
+      blocks.push_back(Add(kExportOnnxStage, job, DescribeUnit(job.task)));
+    }
+    AddParts(join.inputs, "blocks", blocks);
+
+    const Unit head{.span = Unit::kHead};
+    Job job = Begin("export the embedding and head", {head});
+    const Graph ends = DescribeUnit(job.task);
+    join.inputs["ends"] = Add(kExportOnnxStage, job, ends);
+
+    if (output_.scope.has_mtp) {
+      Job mtp = Begin("build the MTP head", MtpUnits(a_));
+      mtp.task.mutable_layers()->insert(job.task.layers().begin(), job.task.layers().end());
+      mtp.spec.inputs["ends"] = join.inputs["ends"];
+      join.inputs["mtp"] = Add(kBuildMtpStage, mtp, DescribeMtp(mtp.task, ends.message()));
+    }
+    join.cost = CopyCost(join.result_bytes = bytes_);
+    return {jobs_.Add(kJoinOnnxStage, proto::JoinOnnxTask(), join), bytes_};
+  }
+
+ private:
+  struct Job {
+    proto::ExportOnnxTask task;
+    JobSpec spec;
+  };
+
+  // With the tuned layers of these units.
+  Job Begin(const std::string& label, const std::vector<Unit>& units) const {
+    Job job{blank_, {.label = std::format("{} of {}", label, output_.keys.name())}};
+    *job.task.mutable_unit() = ToMessage(units.front());
+    Parts keys;
+    for (const TunedLayers& own : tuned_) {
+      if (std::ranges::count(units, own.unit) == 0) continue;
+      job.task.mutable_layers()->insert(own.grids.begin(), own.grids.end());
+      if (!own.key.empty()) {
+        keys.push_back(own.key);
+        continue;
+      }
+      *job.task.mutable_tuning() = own.task;
+      job.spec.cost = own.spec.cost;
+      job.spec.memory_bytes = own.spec.memory_bytes;
+      job.spec.source_bytes = own.spec.source_bytes;
+    }
+    AddParts(job.spec.inputs, "quantized", keys);
+    return job;
+  }
+
+  std::string Add(const StageDescription& stage, Job& job, const Graph& graph) {
+    TensorShapes floats;
+    for (const auto& [tensor, content] : graph.stored()) {
+      for (int64_t expert = 0; !content.is_quantized() && expert < content.repeats(); ++expert) {
+        for (const Layer& source : content.sources) floats[content.Name(source, expert)];
+      }
+    }
+    *job.task.mutable_weights() = jobs_.Weights(floats);
+    job.spec.source_bytes += jobs_.Bytes(floats);
+    job.spec.memory_bytes += kExportBytes;
+    bytes_ += job.spec.result_bytes = PageAligned(graph.bytes()) + graph.message().ByteSizeLong();
+    job.spec.cost += CopyCost(job.spec.result_bytes);
+    return jobs_.Add(stage, job.task, job.spec);
+  }
+
+  const OutputSpec& output_;
+  const std::vector<TunedLayers>& tuned_;
+  OutputJobs& jobs_;
+  const Architecture& a_;
+  proto::ExportOnnxTask blank_;
+  uint64_t bytes_ = 0;
+};
+
+PlannedFolder PlanConfig(const OutputSpec& output, OutputJobs& jobs) {
+  const ModelConfig& config = jobs.checkpoint().config;
+  proto::ConfigureOnnxTask task;
+  *task.mutable_settings() = ResolveSettings(output.keys, jobs.checkpoint());
+  task.set_architecture(ToJson(config.architecture));
+  task.set_family(config.family);
+  uint64_t bytes = 0;
+  for (const proto::SourceFile& file : jobs.SideFiles()) bytes += (*task.add_files() = file).size();
+  return {jobs.Add(kConfigureOnnxStage, task,
+                   {.label = "configure " + output.keys.name(),
+                    .cost = 10 * CopyCost(bytes),
+                    .result_bytes = bytes}),
+          bytes};
+}
+
+std::string PlanRangeCheck(const OutputSpec& output, const proto::OnnxSettings& settings,
+                           OutputJobs& jobs) {
+  const ModelConfig& config = jobs.checkpoint().config;
+  const Architecture& a = config.architecture;
+  const TensorShapes tensors = ModelTensors(a);
+  proto::CheckRangeTask task;
+  *task.mutable_weights() = jobs.Weights(tensors);
+  task.set_first_token(config.first_token.value_or(0));
+  task.set_wide_residual(HasWideResidual(a));
+  task.set_mtp(output.scope.has_mtp);
+
+  const Provider& provider = FindProvider(settings.provider());
+  const std::string wider = output.scope.quantizes ? provider.activations.back() : "bf16";
+  task.set_advice(std::format(
+      "give output '{}' {}", output.keys.name(),
+      wider == "fp16" || provider.name == "dml"
+          ? "another provider"
+          : std::format("'{}: {}'", output.scope.quantizes ? "activations" : "precision", wider)));
+
+  JobSpec spec{.label = "check the range of " + output.keys.name(),
+               .source_bytes = jobs.Bytes(tensors)};
+  for (const Unit& unit : MainUnits(a)) {
+    spec.cost += kRangeSamples * ForwardCost(a, unit, kRangeTokens);
+    spec.memory_bytes =
+        std::max(spec.memory_bytes, ForwardBytes(a, unit, kRangeSamples, kRangeTokens));
+  }
+  return jobs.Add(kCheckRangeStage, task, spec);
+}
+
+class Onnx final : public Format {
+ public:
+  std::string_view name() const override { return "onnx"; }
+
+  OutputScope Scope(const proto::Output& keys, const Checkpoint& checkpoint,
+                    std::set<std::string>& notes) const override {
+    const proto::OnnxSettings settings = ResolveSettings(keys, checkpoint);
+    const Architecture& a = checkpoint.config.architecture;
+    const std::string precision = PrecisionOf(keys);
+    const bool whole = settings.embeddings() && settings.head();
+    OutputScope scope{.quantizes = precision.empty() || precision.starts_with("int"),
+                      .scheme = precision == "int4"   ? "W4A16"
+                                : precision == "int8" ? "W8A16"
+                                                      : "",
+                      .least_group = 16,
+                      .quantizes_head = true,
+                      .rounds_units = true,
+                      .has_embedding = settings.embeddings(),
+                      .has_head = settings.head(),
+                      .has_mtp = HasMtp(keys, a),
+                      .runs = settings.provider() == "cpu" && whole};
+    if (!scope.quantizes && keys.has_quantize()) {
+      throw InputError(
+          "output '{}' is in {}, so its 'quantize' would do nothing; remove it, or use "
+          "precision int4 or int8",
+          keys.name(), precision);
+    }
+
+    const TensorShapes used = ModelTensors(a);
+    std::set<std::string> unused;
+    for (const auto& [tensor, stored] : checkpoint.tensors) {
+      if (used.contains(tensor) && (scope.has_mtp || !tensor.starts_with("mtp."))) continue;
+      const bool is_vision = tensor.find("vis") != std::string::npos ||
+                             tensor.find("multi_modal") != std::string::npos;
+      unused.insert(tensor.starts_with("mtp.") ? "the MTP head"
+                    : is_vision                ? "the vision tower"
+                                               : "tensors that the decoder does not use");
+    }
+    for (const std::string& part : unused)
+      notes.insert(std::format("output '{}' leaves out {}", keys.name(), part));
+    return scope;
+  }
+
+  void Check(const OutputSpec& output, const Architecture& /*architecture*/,
+             std::set<std::string>& /*notes*/) const override {
+    const Provider& provider =
+        FindProvider(output.keys.has_provider() ? output.keys.provider() : "cpu");
+    for (const auto& [layer, grid] : std::map(output.grids.begin(), output.grids.end())) {
+      CheckLayer(provider, layer, FromMessage(grid));
+    }
+  }
+
+  // Users of the Python builder know layers by their nodes' names.
+  std::string Glob(const Architecture& a, const std::string& pattern) const override {
+    if (!pattern.starts_with('/')) return pattern;
+    std::string glob = pattern + "/";
+    for (const auto& [from, to] : std::initializer_list<std::pair<std::string, std::string>>{
+             {"/MatMul/", "/"},
+             {"/model/", "/" + a.prefix},
+             {"/linear_attn/qkv_proj/", "/linear_attn/in_proj_qkv*/"},
+             {"/linear_attn/z_proj/", "/linear_attn/in_proj_*z/"},
+             {"/linear_attn/qkvz_proj/", "/linear_attn/in_proj_*z/"},
+             {"/attn/qkv_proj/", "/attn/q*_proj/"},
+             {"/attn/", "/self_attn/"},
+             {"/gate_proj/", "/gate*_proj/"},
+             {"/up_proj/", "/*up_proj/"},
+             {"/gate_up_proj/", "/*up_proj/"},
+             {"/moe/router/", "/mlp/gate/"},
+             {"/moe/", "/mlp/"}}) {
+      if (const size_t at = glob.find(from); at != std::string::npos)
+        glob.replace(at, from.size(), to);
+    }
+    std::ranges::replace(glob, '/', '.');
+    return glob.substr(1, glob.size() - 2);
+  }
+
+  std::vector<std::string> PlanChecks(const OutputSpec& output, OutputJobs& jobs) const override {
+    std::vector<std::string> checks = {PlanConfig(output, jobs).key};
+    const proto::OnnxSettings settings = ResolveSettings(output.keys, jobs.checkpoint());
+    if (ActivationType(settings) == kFp16) checks.push_back(PlanRangeCheck(output, settings, jobs));
+    return checks;
+  }
+
+  PlannedFolder Plan(const OutputSpec& output, const std::vector<TunedLayers>& tuned,
+                     OutputJobs& jobs) const override {
+    return FolderPlanner(output, tuned, jobs).Plan(PlanConfig(output, jobs));
+  }
+
+  std::unique_ptr<PackedModel> Open(const Files& files,
+                                    const Architecture& architecture) const override {
+    return ReadBack(files, architecture);
+  }
+};
+
+}  // namespace
+}  // namespace onnx_export
+
+const Format& OnnxFormat() {
+  static const onnx_export::Onnx kFormat;
+  return kFormat;
+}
+
+}  // namespace quarry

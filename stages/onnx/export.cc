@@ -1,0 +1,53 @@
+#include "hub/digest_memo.h"
+#include "stages/formats/onnx/decoder.h"
+#include "stages/formats/onnx/genai_config.h"
+#include "stages/onnx/weights.h"
+#include "stages/stages.h"
+
+namespace quarry {
+
+using namespace onnx_export;
+
+void RunConfigureOnnx(JobContext& job) {
+  const auto task = job.Settings<proto::ConfigureOnnxTask>();
+  SideFiles files;
+  for (const proto::SourceFile& file : task.files())
+    files[file.name()] = ReadFile(CheckedPath(file));
+  WriteFile(job.Output(kConfigFile), GenaiConfig(task, files).dump(2) + "\n");
+
+  for (const auto& [name, content] : files) {
+    // These describe a checkpoint.
+    if (!name.ends_with("config.json")) WriteFile(job.Output(name), content);
+  }
+  if (!files.contains("tokenizer.json")) return;
+  nlohmann::json tokenizer = ReadJson(files, "tokenizer_config.json");
+  // The runtime needs a class, and cannot read the usual stand-in for no limit, 1e30.
+  tokenizer.emplace("tokenizer_class", "PreTrainedTokenizerFast");
+  tokenizer["model_max_length"] = task.settings().context();
+  // It takes one template, not a list of named ones.
+  const nlohmann::json templates = tokenizer.value("chat_template", nlohmann::json());
+  if (!templates.is_string()) {
+    tokenizer.erase("chat_template");
+    for (const nlohmann::json& own : templates) {
+      if (own.value("name", "") == "default") tokenizer["chat_template"] = own.at("template");
+    }
+  }
+  WriteFile(job.Output("tokenizer_config.json"), tokenizer.dump(2) + "\n");
+}
+
+void RunExportOnnx(JobContext& job) {
+  const auto task = job.Settings<proto::ExportOnnxTask>();
+  const Graph graph = DescribeUnit(task);
+  WriteModel(job.Output(kModelFile), graph.message());
+  WriteWeights(graph, task, job.Output(kModelDataFile), job);
+}
+
+void RunBuildMtp(JobContext& job) {
+  const auto task = job.Settings<proto::ExportOnnxTask>();
+  const Graph graph = DescribeMtp(task, ReadModel(job.Input("ends", kModelFile)).graph());
+  WriteModel(job.Output(kMtpFile), graph.message());
+  WriteWeights(graph, task, job.Output(kMtpDataFile), job);
+  WriteFile(job.Output(kConfigFile), MtpPatch(task, graph.message()).dump());
+}
+
+}  // namespace quarry
