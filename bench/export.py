@@ -153,14 +153,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench export", description=__doc__)
     parser.add_argument("cases", nargs="*", choices=[*CASES, "quality"], help="default: all")
     parser.add_argument("--methods", nargs="+", default=["auto", "kquant"], help="for quality")
-    parser.add_argument("--samples", type=int, default=128)
+    parser.add_argument("--samples", type=int, default=64)
     parser.add_argument("--windows", type=int, default=16, help="and half as many of PIQA")
     args = parser.parse_args()
     cases = args.cases or [*CASES, "quality"]
-    with tempfile.TemporaryDirectory() as work:
-        if timed := [name for name in cases if name in CASES]:
+    if timed := [name for name in cases if name in CASES]:
+        with tempfile.TemporaryDirectory() as work:
             compare_times(timed, Path(work))
-        if "quality" in cases:
+    if "quality" in cases:
+        with tempfile.TemporaryDirectory() as work:
             compare_quality(args, Path(work))
 
 

@@ -152,7 +152,7 @@ def record(setting: str, results: dict[str, list[Run]]) -> None:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     add = parser.add_argument
-    add("--peers", nargs="+", choices=PEERS, default=[REFERENCE], help="ratios are to the first")
+    add("--peers", nargs="*", choices=PEERS, default=[REFERENCE], help="ratios are to the first")
     add("--methods", nargs="*", default=["autoround"], help="Quarry's, such as auto,effort=2")
     add("--seeds", nargs="+", type=int, default=[0, 1, 2])
     add("--shape", choices=["smollm2", "qwen3"], default="smollm2", help="qwen3 is only timed")

@@ -69,7 +69,9 @@ void Scheduler::UpdateGraph(ActiveRun& run) {
 void Scheduler::Start(const std::string& id, const proto::Plan& plan) {
   if (active_.contains(id)) return;
   for (const proto::Job& job : plan.jobs()) {
-    if (job.uncached()) jobs_.DropResult(job.key());
+    const proto::ResultRecord* earlier = jobs_.Result(job.key());
+    if (job.uncached() || (earlier != nullptr && earlier->result().provisional()))
+      jobs_.DropResult(job.key());
     jobs_.Revalidate(job.key());
     proto::AttemptRecord attempts = jobs_.Attempts(job.key());
     attempts.clear_failures();

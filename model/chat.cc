@@ -29,7 +29,12 @@ std::map<json, int64_t> AddedTokens(const SideFiles& files) {
   };
   std::map<json, int64_t> ids;
   for (const json& token : Parse(files, "tokenizer.json", is_small).value("added_tokens", json())) {
-    ids[token.at("content")] = token.at("id");
+    if (!token.contains("content") || !token.value("id", json()).is_number_unsigned()) {
+      throw InputError(
+          "tokenizer.json has an added token without 'id' or 'content'; restore it from the "
+          "original model");
+    }
+    ids[token["content"]] = token["id"];
   }
   return ids;
 }

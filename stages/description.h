@@ -19,7 +19,7 @@ struct StageDescription {
 inline constexpr StageDescription kFetchStage{"fetch", 1};
 inline constexpr StageDescription kCheckStage{"check", 2};
 inline constexpr StageDescription kCalibrateStage{"calibrate", 1};
-inline constexpr StageDescription kSampleStage{"sample", 3};
+inline constexpr StageDescription kSampleStage{"sample", 4};
 inline constexpr StageDescription kCacheInputsStage{"cache_inputs", 4};
 inline constexpr StageDescription kTuneStage{"tune", 3};
 inline constexpr StageDescription kPackStage{"pack", 2};

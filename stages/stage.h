@@ -55,6 +55,8 @@ class JobContext : public Monitor {
   // Where to write the result's file `name`. The files are stored when the stage returns.
   virtual fs::path Output(const std::string& name) = 0;
   virtual void SetMetric(const std::string& name, double value) = 0;
+  // Has later runs do the job again.
+  virtual void SetProvisional() = 0;
 
   // The same for a file of each result that the job is asked to make on its way, if any.
   virtual std::vector<fs::path> ByProducts(const std::string& name) = 0;

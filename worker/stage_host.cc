@@ -89,6 +89,8 @@ class Attempt final : public JobContext {
     (*result_.mutable_metrics())[name] = value;
   }
 
+  void SetProvisional() override { result_.set_provisional(true); }
+
   void ReportProgress(double fraction, std::optional<double> loss) override {
     event_.mutable_progress()->set_fraction(fraction);
     if (loss) event_.mutable_progress()->set_loss(*loss);

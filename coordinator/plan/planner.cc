@@ -104,11 +104,11 @@ class Planner final : OutputJobs {
     };
     if (has(std::format("{}layers.{}.", architecture_.prefix, architecture_.blocks))) {
       notes.push_back(std::format(
-          "the checkpoint has blocks beyond the {} of config.json; they are copied unchanged",
+          "the checkpoint has blocks beyond the {} of config.json; they are not quantized",
           architecture_.blocks));
     }
     if (has("mtp.") && !architecture_.has_mtp()) {
-      notes.emplace_back("the MTP head is of a kind that cannot be tuned; it is copied unchanged");
+      notes.emplace_back("the MTP head is of a kind that cannot be tuned; it is not quantized");
     }
     if (!has("mtp.") && model_.config().announces_mtp) {
       notes.emplace_back(

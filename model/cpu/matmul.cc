@@ -73,6 +73,7 @@ void MultiplyEach(std::vector<Factors> products, bool add) {
   for (Factors& product : products) {
     auto& [a, b, c] = product;
     TORCH_CHECK(a.size(1) == b.size(0) && a.size(0) == c.size(0) && b.size(1) == c.size(1));
+    TORCH_CHECK(b.is_floating_point());
     a = a.detach().to(b.scalar_type());
     for (const Tile& tile : Tiles(c.size(0), c.size(1))) tasks.emplace_back(&product, tile);
   }

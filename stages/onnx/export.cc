@@ -19,20 +19,11 @@ void RunConfigureOnnx(JobContext& job) {
     // These describe a checkpoint.
     if (!name.ends_with("config.json")) WriteFile(job.Output(name), content);
   }
-  if (!files.contains("tokenizer.json")) return;
-  nlohmann::json tokenizer = ReadJson(files, "tokenizer_config.json");
-  // The runtime needs a class, and cannot read the usual stand-in for no limit, 1e30.
-  tokenizer.emplace("tokenizer_class", "PreTrainedTokenizerFast");
-  tokenizer["model_max_length"] = task.settings().context();
-  // It takes one template, not a list of named ones.
-  const nlohmann::json templates = tokenizer.value("chat_template", nlohmann::json());
-  if (!templates.is_string()) {
-    tokenizer.erase("chat_template");
-    for (const nlohmann::json& own : templates) {
-      if (own.value("name", "") == "default") tokenizer["chat_template"] = own.at("template");
-    }
+  WriteFile(job.Output("tokenizer_config.json"),
+            TokenizerConfig(files, task.settings().context()).dump(2) + "\n");
+  if (!files.contains("tokenizer.json")) {
+    job.Note("the model has no tokenizer.json, so onnxruntime-genai will take only token ids");
   }
-  WriteFile(job.Output("tokenizer_config.json"), tokenizer.dump(2) + "\n");
 }
 
 void RunExportOnnx(JobContext& job) {

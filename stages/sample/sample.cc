@@ -24,7 +24,7 @@ class Writer {
       : architecture_(weights.architecture()),
         embedding_(weights.Stored(architecture_.embedding())),
         norm_(architecture_, weights.loader(), architecture_.final_norm()),
-        head_(weights.loader()(architecture_.head()).to(FastProductType())),
+        head_(weights.loader()(architecture_.head()).to(WeightType(FastProductType()))),
         decoder_(architecture_, MainUnits(architecture_), weights.loader(), FastProductType()) {}
 
   void Begin(int64_t tokens) { decoder_.BeginSamples(tokens); }

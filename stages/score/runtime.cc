@@ -7,6 +7,8 @@
 #include <ATen/ops/zeros.h>
 #include <dlfcn.h>
 
+#include <cstring>
+
 // The library is loaded at run time.
 #define ORT_API_MANUAL_INIT
 #include <onnxruntime/core/session/onnxruntime_cxx_api.h>
@@ -23,6 +25,17 @@ using namespace onnx_export;
 constexpr const char* kAdvice =
     "set QUARRY_ONNXRUNTIME to a libonnxruntime.so of version 1.30 or later";
 
+fs::path FindLibrary() {
+  if (const auto named = GetEnv("QUARRY_ONNXRUNTIME")) return ExpandHome(*named);
+  fs::path own = fs::read_symlink("/proc/self/exe").parent_path() / "../lib/libonnxruntime.so";
+  if (!fs::exists(own)) throw NoRuntime(std::format("the worker has no ONNX Runtime; {}", kAdvice));
+  return own;
+}
+
+[[noreturn]] void ThrowTooOld(std::string_view version) {
+  throw NoRuntime(std::format("ONNX Runtime {} is too old for it; {}", version, kAdvice));
+}
+
 // Returns its version.
 std::string Load(const fs::path& library) {
   // Its makers' builds report on their use unless told not to.
@@ -32,8 +45,7 @@ std::string Load(const fs::path& library) {
   if (entry == nullptr) throw InputError("cannot load ONNX Runtime: {}; {}", dlerror(), kAdvice);
   const OrtApiBase& base = *reinterpret_cast<decltype(&OrtGetApiBase)>(entry)();
   const OrtApi* api = base.GetApi(ORT_API_VERSION);
-  if (api == nullptr)
-    throw InputError("ONNX Runtime {} is too old; {}", base.GetVersionString(), kAdvice);
+  if (api == nullptr) ThrowTooOld(base.GetVersionString());
   Ort::InitApi(api);
   return base.GetVersionString();
 }
@@ -70,15 +82,8 @@ struct OnnxSession::State {
   std::vector<Ort::Value> outputs;
 };
 
-std::optional<fs::path> FindOnnxRuntime() {
-  if (const auto named = GetEnv("QUARRY_ONNXRUNTIME")) return ExpandHome(*named);
-  const fs::path own =
-      fs::read_symlink("/proc/self/exe").parent_path() / "../lib/libonnxruntime.so";
-  return fs::exists(own) ? std::optional(own) : std::nullopt;
-}
-
-OnnxSession::OnnxSession(const fs::path& library, const Files& folder)
-    : state_(std::make_unique<State>(Load(library))) {
+OnnxSession::OnnxSession(const Files& folder)
+    : state_(std::make_unique<State>(Load(FindLibrary()))) {
   // In the store, files go by their digests.
   const fs::path& data = folder.at(kModelDataFile);
   state_->model = ReadModel(folder.at(kModelFile));
@@ -99,8 +104,8 @@ OnnxSession::OnnxSession(const fs::path& library, const Files& folder)
     state_->session = Ort::Session(state_->environment, bytes.data(), bytes.size(), options);
   } catch (const Ort::Exception& error) {
     ThrowIfOutOfMemory(error);
-    throw InputError("ONNX Runtime {} cannot load the graph; {}. It says: {}", version(), kAdvice,
-                     Trim(error.what()));
+    if (strverscmp(version().c_str(), "1.30") < 0) ThrowTooOld(version());
+    throw;
   }
 }
 

@@ -3,22 +3,24 @@
 #include <ATen/core/Tensor.h>
 
 #include <memory>
-#include <optional>
+#include <stdexcept>
 #include <string>
 
 #include "stages/stage.h"
 
 namespace quarry {
 
-// The ONNX Runtime library that QUARRY_ONNXRUNTIME names, or else ../lib/libonnxruntime.so from
-// this program. Nothing if there is neither.
-std::optional<fs::path> FindOnnxRuntime();
+// This worker has no ONNX Runtime, or too old a one.
+class NoRuntime : public std::runtime_error {
+  using runtime_error::runtime_error;
+};
 
 // An onnx output for the CPU, loaded in ONNX Runtime.
 class OnnxSession {
  public:
-  // A library that cannot be loaded, or cannot load the graph, is an InputError.
-  OnnxSession(const fs::path& library, const Files& folder);
+  // Takes the library that QUARRY_ONNXRUNTIME names, or else ../lib/libonnxruntime.so from this
+  // program. A file that is no such library is an InputError.
+  explicit OnnxSession(const Files& folder);
   ~OnnxSession();
 
   // From one sample's ids to [tokens, vocabulary], which is valid until the next call.

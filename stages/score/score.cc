@@ -102,8 +102,7 @@ class Head final : public Predictor {
 // Takes one sample at a time.
 class RunningGraph final : public Predictor {
  public:
-  RunningGraph(const fs::path& library, JobContext& job)
-      : session_(library, job.inputs().at("model")) {
+  explicit RunningGraph(JobContext& job) : session_(job.inputs().at("model")) {
     job.Log("running the graph in ONNX Runtime " + session_.version());
   }
 
@@ -122,14 +121,18 @@ class RunningGraph final : public Predictor {
 
 std::unique_ptr<Predictor> OpenOutput(const JobWeights& weights, bool run_graph, JobContext& job) {
   if (!run_graph) return std::make_unique<Head>(weights, OpenParts(job, "hidden"));
-  const std::optional<fs::path> library = FindOnnxRuntime();
-  if (library && !job.frugal()) {
-    job.SetMetric("ran_graph", 1);
-    return std::make_unique<RunningGraph>(*library, job);
+  std::string why = "the worker lacked the memory";
+  try {
+    if (!job.frugal()) {
+      auto graph = std::make_unique<RunningGraph>(job);
+      job.SetMetric("ran_graph", 1);
+      return graph;
+    }
+  } catch (const NoRuntime& error) {
+    why = error.what();
   }
-  job.Note(std::format(
-      "an onnx output was scored by its weights, not by running its graph, as the worker {}",
-      library ? "lacked the memory" : "has no ONNX Runtime; QUARRY_ONNXRUNTIME names one"));
+  job.Note("an onnx output was scored by its weights, not by running its graph: " + why);
+  job.SetProvisional();
   return std::make_unique<Head>(weights, ForwardThroughAll(weights, job));
 }
 

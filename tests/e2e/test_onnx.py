@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import onnx
 import onnxruntime_genai as genai
@@ -117,6 +118,8 @@ def test_the_graph_computes_with_the_weights_of_every_grid(quarry, text, variant
         assert kl_by_name(by_graph)[name] == pytest.approx(kl, rel=share)
     assert {output["eval"]["scored"] for output in by_weights["outputs"]} == {"weights"}
     assert any("has no ONNX Runtime" in note for note in by_weights["notes"])
+    bare.program = QUARRY
+    assert bare.run()["outputs"] == by_graph["outputs"]
     for name in grids:
         graph = onnx.load(quarry.out / name / "model.onnx", load_external_data=False).graph
         large = [t.name for t in graph.initializer if VOCABULARY in t.dims]
@@ -127,6 +130,15 @@ def test_a_named_runtime_that_is_none(quarry, tiny, text):
     quarry.env["QUARRY_ONNXRUNTIME"] = str(text)
     quarry.write({"model": tiny, "outputs": [FLOAT], "eval": {"data": text, "samples": 1}})
     assert "cannot load ONNX Runtime" in quarry.refusal()
+
+
+def test_a_runtime_that_is_too_old_leaves_the_weights_to_score(quarry, text):
+    toolchain = Path(shutil.which("cmake")).parent.parent
+    quarry.env["QUARRY_ONNXRUNTIME"] = str(toolchain / "lib/libonnxruntime.so")
+    model = make_variant(quarry.folder / "model", "qwen3_5_text")
+    report = export(quarry, model, FLOAT, eval={"data": text, "samples": 1})
+    assert report["outputs"][0]["eval"]["scored"] == "weights"
+    assert any("1.24.2 is too old" in note for note in report["notes"])
 
 
 def test_smollm2_chats_and_stops(quarry):
@@ -254,6 +266,17 @@ def test_layers_are_excluded_by_their_nodes_names(quarry, tiny):
     export(quarry, tiny, onnx_output("onnx", {"skip": nodes}))
     graph = onnx.load(quarry.out / "onnx/model.onnx").graph
     assert [node.name for node in graph.node if node.op_type == "MatMul"] == nodes
+
+
+def test_the_builders_names_for_float_layers_are_known(quarry):
+    nodes = ["linear_attn/a_proj", "linear_attn/b_proj", "moe/router", "shared_expert_gate"]
+    skip = [f"/model/layers.0/{node}/MatMul" for node in nodes] + ["/model/mtp/fc/MatMul"]
+    model = add_mtp(make_variant(quarry.folder / "model", "qwen3_5_moe"))
+    quarry.write({"model": model, "outputs": [onnx_output("onnx", {"skip": skip})]})
+    assert (
+        sum(layer["reason"].startswith("skip") for layer in quarry.plan()["outputs"][0]["layers"])
+        == 4
+    )
 
 
 @pytest.mark.parametrize(

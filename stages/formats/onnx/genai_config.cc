@@ -91,6 +91,26 @@ json GenaiConfig(const proto::ConfigureOnnxTask& task, const SideFiles& files) {
           {"search", Search(ReadJson(files, "generation_config.json"), task.settings())}};
 }
 
+json TokenizerConfig(const SideFiles& files, int64_t context) {
+  json config = ReadJson(files, "tokenizer_config.json");
+  if (!config["tokenizer_class"].is_string()) config["tokenizer_class"] = "PreTrainedTokenizerFast";
+  // The usual stand-in for no limit, 1e30, is no integer.
+  config["model_max_length"] = context;
+
+  // One template, not several by name.
+  json chosen = config["chat_template"];
+  if (chosen.is_array()) {
+    const auto found = std::ranges::find_if(
+        chosen, [](const json& own) { return own.contains("name") && own["name"] == "default"; });
+    chosen = found == chosen.end() ? json() : found->value("template", json());
+  } else if (chosen.is_object()) {
+    chosen = chosen.value("default", json());
+  }
+  config.erase("chat_template");
+  if (chosen.is_string()) config["chat_template"] = chosen;
+  return config;
+}
+
 json MtpPatch(const proto::ExportOnnxTask& task, const onnx::GraphProto& graph) {
   const Architecture a = ArchitectureFromJson(task.weights().architecture());
   json shared = json::array();

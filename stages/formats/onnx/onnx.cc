@@ -221,10 +221,18 @@ class Onnx final : public Format {
   // Users of the Python builder know layers by their nodes' names.
   std::string Glob(const Architecture& a, const std::string& pattern) const override {
     if (!pattern.starts_with('/')) return pattern;
+    if (pattern.starts_with("/model/embed_tokens")) {
+      throw InputError(
+          "{} cannot be skipped; 'shared_embeddings: false' keeps the embedding in float", pattern);
+    }
     std::string glob = pattern + "/";
     for (const auto& [from, to] : std::initializer_list<std::pair<std::string, std::string>>{
              {"/MatMul/", "/"},
+             {"/model/mtp/", "/mtp/"},
              {"/model/", "/" + a.prefix},
+             {"/a_proj/", "/in_proj_*a/"},
+             {"/b_proj/", "/in_proj_b*/"},
+             {"/ba_proj/", "/in_proj_b*/"},
              {"/linear_attn/qkv_proj/", "/linear_attn/in_proj_qkv*/"},
              {"/linear_attn/z_proj/", "/linear_attn/in_proj_*z/"},
              {"/linear_attn/qkvz_proj/", "/linear_attn/in_proj_*z/"},
@@ -234,6 +242,8 @@ class Onnx final : public Format {
              {"/up_proj/", "/*up_proj/"},
              {"/gate_up_proj/", "/*up_proj/"},
              {"/moe/router/", "/mlp/gate/"},
+             {"/moe/shared_expert_gate/", "/shared_expert_gate/"},
+             {"/shared_expert_gate/", "/mlp/shared_expert_gate/"},
              {"/moe/", "/mlp/"}}) {
       if (const size_t at = glob.find(from); at != std::string::npos)
         glob.replace(at, from.size(), to);
