@@ -79,7 +79,7 @@ def weight_error(folder: Path, model: Path) -> float:
 
 
 def compare_times(names: list[str], work: Path) -> None:
-    shape = {"num_hidden_layers": 36, "tie_word_embeddings": True}
+    shape: dict[str, Any] = {"num_hidden_layers": 36, "tie_word_embeddings": True}
     model = write_shape(work / "model", "0.8b", wrapped=True, **shape)
     for file in judge.smollm2().glob("tokenizer*"):
         shutil.copy(file, model)

@@ -1,5 +1,6 @@
 """Runs ONNX outputs in ONNX Runtime and onnxruntime-genai, whichever tool made them."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ class Session:
         options.log_severity_level = 3
         options.add_session_config_entry("session.force_spinning_stop", "1")
         self.session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        decoder = json.loads(path.with_name("genai_config.json").read_text())["model"]["decoder"]
+        self.sizes = {"past_sequence_length": 0, "kv_cache_dim": decoder["head_size"]}
         self.reset()
 
     def reset(self) -> None:
@@ -41,7 +44,8 @@ class Session:
             elif present in self.outputs:
                 value = self.outputs[present]
             else:
-                value = np.zeros([batch, *(n if isinstance(n, int) else 0 for n in port.shape[1:])])
+                sizes = (self.sizes.get(size, size) for size in port.shape[1:])
+                value = np.zeros([batch, *sizes])
             feeds[port.name] = np.ascontiguousarray(value, TYPES[port.type])
         names = [port.name for port in self.session.get_outputs()]
         self.outputs = dict(zip(names, self.session.run(None, feeds), strict=True))

@@ -239,8 +239,10 @@ TEST_P(Kernels, TunedProductsFollowTheirWeights) {
         EXPECT_LT(RelativeError(y[50], expected[50]), 1e-5) << "a sample's first token";
         y.backward(gradient.narrow(0, first, 100));
       }
-      EXPECT_LT(RelativeError(x.grad(), gradient.mm(weight)), 0.03);
-      EXPECT_LT(RelativeError(linear.gradient(), gradient.t().mm(x)), 0.03);
+      // Six bits of each operand, or seven and eight.
+      const double noise = FastProductType() == at::kShort ? 0.05 : 0.03;
+      EXPECT_LT(RelativeError(x.grad(), gradient.mm(weight)), noise);
+      EXPECT_LT(RelativeError(linear.gradient(), gradient.t().mm(x)), noise);
     }
   }
 }

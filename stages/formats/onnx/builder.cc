@@ -59,6 +59,11 @@ Value Builder::Silu(const std::string& scope, const Value& x) const {
   return Op(scope, "Mul", {x, Op(scope, "Sigmoid", {x})});
 }
 
+std::optional<Grid> Builder::GridOf(const LayerSet& set) const {
+  const auto found = grids_.find(set.layers.front().name);
+  return found == grids_.end() ? std::nullopt : std::optional(FromMessage(found->second));
+}
+
 StoredMatrix Builder::Store(const std::string& scope, const LayerSet& set, int64_t experts) const {
   const std::string name = WeightName(scope) + (experts > 0 ? ".weight" : ".MatMul.weight");
   const auto dims = [&](std::vector<int64_t> row) {
@@ -66,8 +71,8 @@ StoredMatrix Builder::Store(const std::string& scope, const LayerSet& set, int64
     if (experts > 0) row.insert(row.begin(), experts);
     return row;
   };
-  const auto found = grids_.find(set.layers.front().name);
-  if (found == grids_.end()) {
+  const std::optional<Grid> found = GridOf(set);
+  if (!found) {
     std::vector<Layer> sources = Suffixed(set.layers, ".weight");
     if (set.role == LayerSet::kLogits) sources.front().name = a.head();
     if (experts > 0)
@@ -75,7 +80,7 @@ StoredMatrix Builder::Store(const std::string& scope, const LayerSet& set, int64
     return {graph.Weight(name, type, {set.inputs, set.outputs()}, {Content::kColumns, sources})};
   }
 
-  const Grid grid = FromMessage(found->second);
+  const Grid grid = *found;
   const int64_t groups = set.inputs / grid.group_size;
   const int64_t bytes = grid.group_size * grid.bits / 8;
   const auto part = [&](const std::string& suffix, Type own, std::vector<int64_t> row,

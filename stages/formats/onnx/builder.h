@@ -47,6 +47,8 @@ class Builder {
               const std::vector<int64_t>& widths) const;
   Value Silu(const std::string& scope, const Value& x) const;
 
+  // Nothing if it stays in float.
+  std::optional<Grid> GridOf(const LayerSet& set) const;
   // With `experts`, the set is the first expert's.
   StoredMatrix Store(const std::string& scope, const LayerSet& set, int64_t experts = 0) const;
   Value Linear(const std::string& scope, const LayerSet& set, const Value& x) const;

@@ -66,7 +66,9 @@ Stream Entering(const Builder& b, const Unit& unit) {
 Value LookUp(const Builder& b, const std::string& scope) {
   const Architecture& a = b.a;
   const Value ids = b.graph.Input("input_ids", kInt64, {kBatch, kSequence});
-  if (!b.settings.shared_embeddings()) {
+  // Only the CPU is known to look up 8-bit codes.
+  const std::optional<Grid> head = b.GridOf(Head(a));
+  if (!b.settings.shared_embeddings() || (head && head->bits == 8 && !b.provider.is_cpu())) {
     // On a CPU, a 16-bit source's table is as exact in its own type, at half the size.
     const Type stored =
         b.provider.is_cpu() ? static_cast<Type>(b.settings.embedding_type()) : b.type;
