@@ -1,10 +1,11 @@
 """Scores written models through transformers, whichever tool made them. Tests use it too."""
 
+import functools
 import importlib
 import json
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,15 @@ def needs_gptqmodel(config: dict[str, Any]) -> bool:
     )
 
 
+def multiply_widely(layer: Any, x: torch.Tensor) -> torch.Tensor:
+    """GPTQModel's AWQ layers always multiply in fp16, which sends some tokens to other experts."""
+    layer.scales = layer.scales.half()
+    scales = layer.scales.float().repeat_interleave(layer.group_size, 0)
+    levels = (layer._dequantize_weight_for_inference(x, dtype=torch.float16) / scales).round()
+    y = x @ (levels * scales)
+    return y if layer.bias is None else y + layer.bias
+
+
 def load(folder: Path) -> Any:
     """Loads as a user would, then widens to fp32, so that scores show quantization alone."""
     config = json.loads((folder / "config.json").read_text())
@@ -58,6 +68,9 @@ def load(folder: Path) -> Any:
         loaded = gptqmodel.GPTQModel.load(
             str(folder), device="cpu", backend="torch", dtype=torch.float16
         )
+        for layer in loaded.model.modules():
+            if type(layer).__name__ == "AwqTorchLinear":
+                layer.forward = functools.partial(multiply_widely, layer)
         return torch.nn.Module.float(loaded.model)
     loader = AutoModelForImageTextToText if "vision_config" in config else AutoModelForCausalLM
     method = config.get("quantization_config", {}).get("quant_method")
@@ -72,19 +85,31 @@ def load(folder: Path) -> Any:
     return torch.nn.Module.float(model)  # transformers' own method refuses quantized models.
 
 
-def score(source: Path, folders: Sequence[Path], windows: Sequence[Sequence[int]]) -> list[Scores]:
-    models = [load(source), *map(load, folders)]
-    sums = torch.zeros(len(models), 3, dtype=torch.float64)
-    with torch.inference_mode():
-        for window in windows:
-            ids = torch.tensor([window])
-            for index, model in enumerate(models):
-                logs = model(ids).logits[0].log_softmax(-1)
-                if index == 0:
-                    source_logs, weights, best = logs, logs.exp(), logs.argmax(-1)
-                kl = torch.linalg.vecdot(weights, source_logs - logs).mean()
-                surprise = -logs[:-1].gather(1, ids[0, 1:, None]).mean()
-                top1 = (logs.argmax(-1) == best).float().mean()
-                sums[index] += torch.stack([kl, surprise, top1])
+def predict(folder: Path, windows: Sequence[Sequence[int]]) -> Iterator[torch.Tensor]:
+    """Each window's log-probabilities."""
+    model = load(folder)
+    for window in windows:
+        with torch.inference_mode():
+            logs = model(torch.tensor([window])).logits[0].log_softmax(-1)
+        yield logs
+
+
+def compare(
+    predictions: Sequence[Iterator[torch.Tensor]], windows: Sequence[Sequence[int]]
+) -> list[Scores]:
+    """The first are the source's."""
+    sums = torch.zeros(len(predictions), 3, dtype=torch.float64)
+    for window in windows:
+        for index, logs in enumerate(map(next, predictions)):
+            if index == 0:
+                source_logs, weights, best = logs, logs.exp(), logs.argmax(-1)
+            kl = torch.linalg.vecdot(weights, source_logs - logs).mean()
+            surprise = -logs[:-1].gather(1, torch.tensor(window)[1:, None]).mean()
+            top1 = (logs.argmax(-1) == best).float().mean()
+            sums[index] += torch.stack([kl, surprise, top1])
     means = (sums / len(windows)).tolist()
     return [Scores(kl, math.exp(nll), math.exp(means[0][1]), top1) for kl, nll, top1 in means[1:]]
+
+
+def score(source: Path, folders: Sequence[Path], windows: Sequence[Sequence[int]]) -> list[Scores]:
+    return compare([predict(folder, windows) for folder in (source, *folders)], windows)

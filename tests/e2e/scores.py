@@ -6,6 +6,7 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
+import torch
 from models import tokenizer
 
 from bench import judge
@@ -17,14 +18,21 @@ def process_for(_loader):
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
+def predict_all(folder, windows):
+    return [logs.numpy() for logs in judge.predict(folder, windows)]
+
+
 def score_apart(source, folder, windows):
     config = json.loads((folder / "config.json").read_text())
     loader = "gptqmodel" if judge.needs_gptqmodel(config) else "transformers"
     if config["quantization_config"]["quant_method"] == "auto-round":
         loader = "auto-round"
-    if config["model_type"] == "mixtral":  # Once it is loaded, its source no longer is.
-        loader = folder
-    return process_for(loader).submit(judge.score, source, [folder], windows).result(300)[0]
+    if "num_experts_per_tok" not in config.get("text_config", config):
+        return process_for(loader).submit(judge.score, source, [folder], windows).result(300)[0]
+    # Where a loader has taken experts apart, the source's no longer load.
+    pairs = (("source", source), (loader, folder))
+    started = [process_for(name).submit(predict_all, own, windows) for name, own in pairs]
+    return judge.compare([map(torch.from_numpy, own.result(300)) for own in started], windows)[0]
 
 
 def assert_scores_match(report, source, out, windows):
