@@ -127,7 +127,7 @@ class Descent {
     const std::vector<int64_t> batch = Batch(problem_, inputs_.samples(), step);
     ForEachSlice(batch, inputs_.tokens(), [&](std::span<const int64_t> slice) {
       const at::Tensor target = problem_.target.Gather(slice).flatten(0, 1).to(at::kFloat);
-      const bool whole = MlpRows(target.size(0)) == target.size(0);
+      const bool whole = RunRows(target.size(0)) == target.size(0);
       sum += whole ? Descend(inputs_.Load(slice), inputs_.set(), target)
                    : DescendInRuns(inputs_.Load(slice), target);
       count += target.numel();
@@ -157,6 +157,13 @@ class Descent {
     return std::accumulate(squares.begin(), squares.end(), 0.0);
   }
 
+  // A wide MLP's activations for one long sample would take gigabytes.
+  int64_t RunRows(int64_t rows) const {
+    constexpr int64_t kMostValues = 1 << 24;
+    return MlpRows(rows * block_.sets().back().inputs > kMostValues ? std::min<int64_t>(rows, 1024)
+                                                                    : rows);
+  }
+
   // The same in less memory. A mixer needs whole samples, but an MLP takes a few rows at a time.
   double DescendInRuns(Block::State state, const at::Tensor& target) {
     const auto gate_up = std::ranges::find(block_.sets(), LayerSet::kGateUp, &LayerSet::role);
@@ -166,7 +173,7 @@ class Descent {
     const bool onward = state.residual.requires_grad();
     const at::Tensor residual = state.residual.detach().requires_grad_(onward);
     const at::Tensor input = state.input.detach().requires_grad_(onward);
-    const int64_t run = MlpRows(target.size(0));
+    const int64_t run = RunRows(target.size(0));
     double sum = 0;
     for (int64_t first = 0; first < target.size(0); first += run) {
       const auto rows = [&](const at::Tensor& all) { return all.slice(0, first, first + run); };
