@@ -26,7 +26,9 @@ std::string Hex(std::span<const unsigned char> bytes) {
 }  // namespace
 
 Hasher::Hasher(Kind kind) : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
-  Check(EVP_DigestInit(context_.get(), kind == Kind::kSha256 ? EVP_sha256() : EVP_sha1()));
+  Check(EVP_DigestInit(context_.get(), kind == Kind::kSha256 ? EVP_sha256()
+                                       : kind == Kind::kSha1 ? EVP_sha1()
+                                                             : EVP_md5()));
 }
 
 Hasher& Hasher::Update(std::string_view bytes) {
@@ -34,13 +36,13 @@ Hasher& Hasher::Update(std::string_view bytes) {
   return *this;
 }
 
-Hasher& Hasher::UpdateFromFile(const fs::path& path) {
+Hasher& Hasher::UpdateFromFile(const fs::path& path, uint64_t first, uint64_t count) {
   constexpr uint64_t kChunk = 4 << 20;
   const File file = File::Open(path);
-  const uint64_t size = file.size();
+  const uint64_t size = std::min(count, std::max(first, file.size()) - first);
   const auto read = [&](uint64_t offset, std::string& chunk) {
     chunk.resize(std::min(kChunk, size - offset));
-    file.Read(offset, std::as_writable_bytes(std::span(chunk)));
+    file.Read(first + offset, std::as_writable_bytes(std::span(chunk)));
   };
   std::string chunk;
   std::string next;

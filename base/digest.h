@@ -10,14 +10,16 @@ struct evp_md_ctx_st;
 
 namespace quarry {
 
-// A running hash. Digests are lower-case hex. SHA-1 serves only to check git's object ids.
+// A running hash. Digests are lower-case hex. SHA-1 and MD5 serve only where another's format
+// asks for them.
 class Hasher {
  public:
-  enum class Kind { kSha256, kSha1 };
+  enum class Kind { kSha256, kSha1, kMd5 };
   explicit Hasher(Kind kind = Kind::kSha256);
 
   Hasher& Update(std::string_view bytes);
-  Hasher& UpdateFromFile(const fs::path& path);
+  // From as much of this range as the file has.
+  Hasher& UpdateFromFile(const fs::path& path, uint64_t first = 0, uint64_t count = UINT64_MAX);
   std::string Finish();
 
  private:

@@ -61,6 +61,10 @@ def multiply_widely(layer: Any, x: torch.Tensor) -> torch.Tensor:
 
 def load(folder: Path) -> Any:
     """Loads as a user would, then widens to fp32, so that scores show quantization alone."""
+    if files := list(folder.glob("*.gguf")):
+        return AutoModelForCausalLM.from_pretrained(
+            folder, gguf_file=files[0].name, dtype=torch.float32
+        )
     config = json.loads((folder / "config.json").read_text())
     if needs_gptqmodel(config):
         gptqmodel = importlib.import_module("gptqmodel")  # Takes seconds.
@@ -85,9 +89,10 @@ def load(folder: Path) -> Any:
     return torch.nn.Module.float(model)  # transformers' own method refuses quantized models.
 
 
-def predict(folder: Path, windows: Sequence[Sequence[int]]) -> Iterator[torch.Tensor]:
-    """Each window's log-probabilities."""
-    model = load(folder)
+def predict(model: Any, windows: Sequence[Sequence[int]]) -> Iterator[torch.Tensor]:
+    """Each window's log-probabilities, of a model or its folder."""
+    if isinstance(model, Path):
+        model = load(model)
     for window in windows:
         with torch.inference_mode():
             logs = model(torch.tensor([window])).logits[0].log_softmax(-1)

@@ -1,4 +1,4 @@
-"""Checkpoints of the published Qwen3.6 shapes, with random weights or with none."""
+"""Checkpoints of published shapes, with random weights or with none."""
 
 import json
 import math
@@ -42,6 +42,16 @@ SHAPES: dict[str, dict[str, Any]] = {
         "num_attention_heads": 8,
         "num_key_value_heads": 2,
         "linear_num_value_heads": 16,
+    },
+    "llama-1b": {
+        "model_type": "llama",
+        "vocab_size": 49152,
+        "num_hidden_layers": 20,
+        "hidden_size": 2048,
+        "intermediate_size": 5632,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 4,
+        "head_dim": 64,
     },
 }
 POOL = 1 << 24

@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "cli/run_view.h"
 #include "hub/client.h"
+#include "store/pieces.h"
 #include "store/scratch.h"
 
 namespace quarry {
@@ -29,16 +30,38 @@ fs::path ManifestPath(const fs::path& folder, const std::string& name) {
   return Bookkeeping(folder) / (name + ".json");
 }
 
-std::string Mark(const proto::Blob& blob, const fs::path& path) {
-  return fs::exists(path) ? blob.digest() + " " + FileStamp(path) : "missing";
+using Pieces = std::vector<proto::Blob>;
+
+// A digest, after the "SIZE:DIGEST," of each piece but the last.
+std::string Content(const Pieces& pieces) {
+  std::string text;
+  for (const proto::Blob& piece : std::span(pieces).first(pieces.size() - 1)) {
+    text += std::format("{}:{},", piece.size(), piece.digest());
+  }
+  return text + pieces.back().digest();
 }
 
-void Download(Client& client, const proto::Blob& blob, const fs::path& path) {
-  fs::create_directories(path.parent_path());
-  const File file = File::Create(path);
+bool Holds(const fs::path& path, std::string content) {
+  uint64_t offset = 0;
+  for (size_t colon = 0; (colon = content.find(':')) != std::string::npos;) {
+    const uint64_t size = std::stoull(content);
+    content.erase(0, colon + 1);
+    if (!content.starts_with(Hasher().UpdateFromFile(path, offset, size).Finish())) return false;
+    content.erase(0, content.find(',') + 1);
+    offset += size;
+  }
+  return content.starts_with(Hasher().UpdateFromFile(path, offset).Finish());
+}
+
+std::string Mark(const Pieces& pieces, const fs::path& path) {
+  return fs::exists(path) ? Content(pieces) + " " + FileStamp(path) : "missing";
+}
+
+void Append(Client& client, const proto::Blob& blob, const File& file) {
+  const uint64_t start = file.size();
   Hasher hasher;
   const auto keep = [&](uint64_t offset, const std::string& chunk) {
-    file.Write(offset, std::as_bytes(std::span(chunk)));
+    file.Write(start + offset, std::as_bytes(std::span(chunk)));
     file.StartWriteback();
     hasher.Update(chunk);
   };
@@ -54,9 +77,8 @@ void Download(Client& client, const proto::Blob& blob, const fs::path& path) {
   if (hasher.Finish() != blob.digest()) {
     throw std::runtime_error(std::format(
         "the stored copy of {} is damaged; delete store/blobs/{} in QUARRY_HOME and run again",
-        path.filename().string(), blob.digest()));
+        file.path().filename().string(), blob.digest()));
   }
-  file.Sync();
 }
 
 void KeepUsersFiles(const fs::path& from, const Manifest& ours, const fs::path& to) {
@@ -72,7 +94,7 @@ void SetEditsAside(const fs::path& from, const Manifest& ours, const fs::path& t
   for (const auto& [name, mark] : ours) {
     const fs::path path = from / name;
     if (mark == kPending || !fs::is_regular_file(path) || mark.ends_with(FileStamp(path)) ||
-        mark.starts_with(Hasher().UpdateFromFile(path).Finish())) {
+        Holds(path, mark)) {
       continue;
     }
     fs::create_directories((to / name).parent_path());
@@ -88,25 +110,30 @@ void DeliverOutput(Client& client, const proto::FinishedOutput& output, const fs
   CheckDestination(folder, output.name());
   const fs::path target = folder / output.name();
   const fs::path manifest = ManifestPath(folder, output.name());
+  const std::map<std::string, Pieces> files = GroupPieces(output.files());
   const auto current = [&] {
     Manifest marks;
-    for (const auto& [name, blob] : output.files()) marks[name] = Mark(blob, target / name);
+    for (const auto& [name, pieces] : files) marks[name] = Mark(pieces, target / name);
     return marks;
   };
   Manifest ours;
   if (fs::exists(manifest)) ours = nlohmann::json::parse(ReadFile(manifest));
   if (ours == current()) return;
   // A file of the user's may bear a name that the output has only now.
-  for (const auto& [name, blob] : output.files()) ours.try_emplace(name, blob.digest());
+  for (const auto& [name, pieces] : files) ours.try_emplace(name, Content(pieces));
   SetEditsAside(target, ours, folder / "edited" / run / output.name());
 
   const Scratch scratch(Bookkeeping(folder) / "scratch");
   const fs::path fresh = scratch.path() / "new";
-  for (const auto& [name, blob] : output.files()) {
+  for (const auto& [name, pieces] : files) {
     if (!IsSafePath(name)) throw std::runtime_error("unsafe file name in an output: " + name);
-    Download(client, blob, fresh / name);
+    fs::create_directories((fresh / name).parent_path());
+    const File file = File::Create(fresh / name);
+    for (const proto::Blob& piece : pieces) Append(client, piece, file);
     ours[name] = kPending;
   }
+  // Not one by one, so that the disk never waits for the next file.
+  for (const auto& [name, pieces] : files) File::Open(fresh / name).Sync();
   if (fs::exists(target)) KeepUsersFiles(target, ours, fresh);
 
   ReplaceFile(manifest, nlohmann::json(ours).dump());

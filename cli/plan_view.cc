@@ -26,6 +26,7 @@ std::string Ranges(const std::vector<int>& numbers) {
 }
 
 std::string Describe(const proto::PlannedLayer& layer) {
+  if (!layer.type().empty()) return layer.type();
   if (layer.scheme().empty()) return "float";
   if (layer.group_size() == 0) return layer.scheme() + ", by rows";
   return std::format("{}, groups of {}, {}symmetric", layer.scheme(), layer.group_size(),
@@ -74,6 +75,16 @@ bool Calibrates(const proto::Plan& plan) {
   return StageCounts(plan).contains(kCacheInputsStage.name);
 }
 
+// The names of the outputs that share each.
+std::vector<std::vector<std::string>> Tunings(const proto::Plan& plan) {
+  std::vector<std::vector<std::string>> tunings;
+  for (const proto::PlannedOutput& output : plan.outputs()) {
+    if (output.tuning() > tunings.size()) tunings.emplace_back();
+    if (output.tuning() > 0) tunings[output.tuning() - 1].push_back(output.name());
+  }
+  return tunings;
+}
+
 std::string Chain(const proto::Quantize& settings) {
   return settings.chain() == 0 ? "all" : std::to_string(settings.chain());
 }
@@ -94,6 +105,9 @@ std::string PlanText(const proto::Plan& plan) {
       {"Jobs", std::format("{}: {}", plan.jobs_size(), Join(stages))},
       {"Memory", std::format("about {} for each worker", FormatBytes(plan.memory_bytes()))},
       {"Disk", std::format("about {} in QUARRY_HOME", FormatBytes(plan.disk_bytes()))}};
+  for (const std::vector<std::string>& names : Tunings(plan)) {
+    if (plan.outputs_size() > 1) summary.push_back({"One tuning", "for " + Join(names)});
+  }
   for (const std::string& note : plan.notes()) summary.push_back({"Note", note});
 
   std::string text = FormatTable(summary);
@@ -101,6 +115,7 @@ std::string PlanText(const proto::Plan& plan) {
     const proto::Quantize& settings = output.quantize();
     text += std::format("\nOutput {}: format {}, {}, ", Printable(output.name()), output.format(),
                         FormatBytes(output.bytes()));
+    if (!output.type().empty()) text += std::format("type {}, ", output.type());
     if (!output.has_quantize()) {
       text += "in float\n";
       continue;
@@ -122,6 +137,7 @@ std::string PlanJson(const proto::Plan& plan) {
                {"calibration", Calibrates(plan) ? ToJson(recipe.calibration()) : Json()},
                {"eval", recipe.skip_eval() ? Json() : ToJson(recipe.eval())},
                {"jobs", {{"total", plan.jobs_size()}, {"stages", StageCounts(plan)}}},
+               {"tunings", Tunings(plan)},
                {"memory_bytes", plan.memory_bytes()},
                {"disk_bytes", plan.disk_bytes()},
                {"notes", std::vector<std::string>(plan.notes().begin(), plan.notes().end())}};
@@ -131,6 +147,7 @@ std::string PlanJson(const proto::Plan& plan) {
     for (const proto::PlannedLayer& layer : output.layers()) {
       Json& entry = layers.emplace_back(
           Json{{"name", layer.name()}, {"scheme", nullptr}, {"reason", layer.reason()}});
+      if (!layer.type().empty()) entry["type"] = layer.type();
       if (layer.scheme().empty()) continue;
       entry.update({{"scheme", layer.scheme()},
                     {"group_size", layer.group_size()},
@@ -139,6 +156,7 @@ std::string PlanJson(const proto::Plan& plan) {
     json["outputs"].push_back(
         {{"name", output.name()},
          {"format", output.format()},
+         {"type", output.type().empty() ? Json() : Json(output.type())},
          {"bytes", output.bytes()},
          {"method", output.has_quantize() ? Json(settings.method()) : Json()},
          {"iterations", settings.iterations()},

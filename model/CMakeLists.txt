@@ -3,12 +3,12 @@ pkg_check_modules(unicode REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc)
 
 quarry_library(quarry_model_description
   SOURCES architecture.cc chat.cc checkpoint.cc config/config.cc config/families.cc config/rope.cc
-          layers.cc safetensors.cc sizes.cc source_view.cc
+          layers.cc safetensors.cc sizes.cc source_view.cc tokenizer/vocabulary.cc
   LINKS quarry_base nlohmann_json::nlohmann_json)
 
 quarry_library(quarry_tokenizer
   SOURCES tokenizer/bpe.cc tokenizer/regex.cc tokenizer/steps.cc tokenizer/tokenizer.cc
-  LINKS quarry_base nlohmann_json::nlohmann_json PkgConfig::unicode)
+  LINKS quarry_model_description PkgConfig::unicode)
 
 find_package(hwy CONFIG REQUIRED)
 find_package(dnnl CONFIG REQUIRED)
@@ -16,7 +16,8 @@ find_package(OpenMP REQUIRED)
 find_package(Torch CONFIG REQUIRED)
 
 # Kernels are compiled for AVX-512, AVX2 and the baseline; other targets would add nothing.
-quarry_library(quarry_row_kernels SOURCES cpu/kernels.cc cpu/short_kernels.cc LINKS hwy::hwy)
+quarry_library(quarry_row_kernels SOURCES cpu/kernels.cc cpu/narrow.cc cpu/short_kernels.cc
+                                  LINKS hwy::hwy)
 target_compile_options(quarry_row_kernels PRIVATE -O3)
 target_compile_definitions(quarry_row_kernels PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")

@@ -12,23 +12,10 @@ using nlohmann::json;
 // Configs list these as stops too rarely, and a chat then runs on past its answer.
 constexpr std::array kTurnEnds = {"<|im_end|>", "<|eot_id|>", "<end_of_turn>", "<|end|>"};
 
-json Parse(const SideFiles& files, const std::string& name, const json::parser_callback_t& keeps) {
-  const auto found = files.find(name);
-  if (found == files.end()) return json::object();
-  json parsed = json::parse(found->second, keeps, /*allow_exceptions=*/false);
-  if (!parsed.is_object()) {
-    throw InputError("{} is not a JSON object; restore it from the original model", name);
-  }
-  return parsed;
-}
-
 // By their text, which is a JSON string.
-std::map<json, int64_t> AddedTokens(const SideFiles& files) {
-  const auto is_small = [](int depth, json::parse_event_t event, const json& key) {
-    return depth != 1 || event != json::parse_event_t::key || key == "added_tokens";
-  };
+std::map<json, int64_t> AddedIds(const json& added_tokens) {
   std::map<json, int64_t> ids;
-  for (const json& token : Parse(files, "tokenizer.json", is_small).value("added_tokens", json())) {
+  for (const json& token : added_tokens) {
     if (!token.contains("content") || !token.value("id", json()).is_number_unsigned()) {
       throw InputError(
           "tokenizer.json has an added token without 'id' or 'content'; restore it from the "
@@ -54,16 +41,46 @@ std::vector<int64_t> Ids(const std::vector<json>& configs, const char* key) {
 
 }  // namespace
 
-json ReadJson(const SideFiles& files, const std::string& name) {
-  return Parse(files, name, nullptr);
+json ReadJson(const SideFiles& files, const std::string& name,
+              const json::parser_callback_t& keeps) {
+  const auto found = files.find(name);
+  if (found == files.end()) return json::object();
+  json parsed = json::parse(found->second, keeps, /*allow_exceptions=*/false);
+  if (!parsed.is_object()) {
+    throw InputError("{} is not a JSON object; restore it from the original model", name);
+  }
+  return parsed;
+}
+
+std::string ReadChatTemplate(const SideFiles& files) {
+  if (const auto own = files.find("chat_template.jinja"); own != files.end()) return own->second;
+  for (const char* name : {"tokenizer_config.json", "chat_template.json"}) {
+    const json given = ReadJson(files, name).value("chat_template", json());
+    if (given.is_string()) return given;
+    for (const json& named : given) {
+      if (named.is_object() && named.value("name", json()) == "default" &&
+          named.value("template", json()).is_string()) {
+        return named["template"];
+      }
+    }
+  }
+  return "";
 }
 
 SpecialTokens ReadSpecialTokens(const SideFiles& files) {
+  const auto is_small = [](int depth, json::parse_event_t event, const json& key) {
+    return depth != 1 || event != json::parse_event_t::key || key == "added_tokens";
+  };
+  return ReadSpecialTokens(
+      files, ReadJson(files, "tokenizer.json", is_small).value("added_tokens", json()));
+}
+
+SpecialTokens ReadSpecialTokens(const SideFiles& files, const json& added_tokens) {
   const json config = ReadJson(files, "config.json");
   const std::vector<json> configs = {ReadJson(files, "generation_config.json"), config,
                                      config.value("text_config", json())};
   const json tokenizer = ReadJson(files, "tokenizer_config.json");
-  const std::map<json, int64_t> added = AddedTokens(files);
+  const std::map<json, int64_t> added = AddedIds(added_tokens);
   const auto named = [&](const char* key) -> std::optional<int64_t> {
     const json token = tokenizer.value(key, json());
     const auto found = added.find(token.is_object() ? token.value("content", json()) : token);
@@ -75,11 +92,11 @@ SpecialTokens ReadSpecialTokens(const SideFiles& files) {
   };
 
   SpecialTokens tokens{first("bos_token_id", "bos_token"), first("pad_token_id", "pad_token"),
-                       Ids(configs, "eos_token_id")};
+                       named("eos_token"), Ids(configs, "eos_token_id")};
   const auto stop_at = [&](int64_t id) {
     if (std::ranges::count(tokens.stops, id) == 0) tokens.stops.insert(tokens.stops.begin(), id);
   };
-  if (const std::optional<int64_t> eos = named("eos_token")) stop_at(*eos);
+  if (tokens.eos) stop_at(*tokens.eos);
 
   std::string templates = tokenizer.value("chat_template", json()).dump();
   for (const auto& [name, content] : files) {

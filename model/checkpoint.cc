@@ -119,7 +119,8 @@ Checkpoint OpenCheckpoint(const ModelFolder& folder) {
     throw InputError("{} has no config.json; set 'model' to the model's own folder or Hub id",
                      folder.location);
   }
-  Checkpoint checkpoint{ParseConfig(folder.read_file("config.json")), ReadTensorIndex(folder)};
+  Checkpoint checkpoint{ParseConfig(folder.read_file("config.json")), ReadTensorIndex(folder),
+                        folder};
   FitToTensors(checkpoint.tensors, checkpoint.config);
   checkpoint.tensors = ViewSource(std::move(checkpoint.tensors), checkpoint.config.architecture);
   CheckTensors(checkpoint.config.architecture, checkpoint.tensors);

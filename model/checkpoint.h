@@ -28,6 +28,7 @@ struct Checkpoint {
   ModelConfig config;
   // As ViewSource shows them.
   TensorIndex tensors;
+  ModelFolder folder;
 };
 
 // An InputError unless the tensors are those that the config describes.

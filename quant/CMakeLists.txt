@@ -8,7 +8,7 @@ quarry_library(quarry_quant_kernels
 target_compile_options(quarry_quant_kernels PRIVATE -O3)
 
 quarry_library(quarry_quant
-  SOURCES by_rows.cc cpu/byte_product.cc cpu/tuned_linear.cc descent.cc experts.cc method.cc
-          quantized_matrix.cc refinement.cc rounding.cc solve/factor.cc solve/heads.cc
+  SOURCES by_rows.cc cpu/byte_product.cc cpu/tuned_linear.cc descent.cc experts.cc importance.cc
+          method.cc quantized_matrix.cc refinement.cc rounding.cc solve/factor.cc solve/heads.cc
           solve/hessian.cc solve/round_matrix.cc solve/sweep.cc stored_states.cc
   LINKS quarry_model quarry_quant_description quarry_quant_kernels)

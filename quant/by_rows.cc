@@ -92,9 +92,12 @@ QuantizedLayers RoundOnBestGrids(const TuningProblem& problem, Monitor& monitor)
       problem,
       [](const at::Tensor& rows, const Grid& grid) {
         QuantizedMatrix matrix = EmptyMatrix(rows, grid);
-        SearchGrids(grid, rows.to(at::kFloat).const_data_ptr<float>(), matrix.scales.numel(),
-                    matrix.codes.data_ptr<uint8_t>(), matrix.scales.data_ptr<float>(),
+        const at::Tensor groups = InGroups(rows.to(at::kFloat), grid.group_size);
+        const at::Tensor codes = groups.new_empty(groups.sizes(), at::kByte);
+        SearchGrids(grid, groups.const_data_ptr<float>(), matrix.scales.numel(),
+                    codes.data_ptr<uint8_t>(), matrix.scales.data_ptr<float>(),
                     matrix.zeros.data_ptr<uint8_t>());
+        matrix.codes = codes.flatten(1).slice(1, 0, rows.size(1)).contiguous();
         return matrix;
       },
       monitor);

@@ -14,26 +14,6 @@
 namespace quarry {
 namespace {
 
-// For each expert with a grid, the numbers of its tokens among those of all samples.
-using Tokens = std::map<int64_t, std::vector<int64_t>>;
-
-Tokens Route(const TuningProblem& problem) {
-  const Mixture mixture(problem.architecture, problem.unit.block, problem.load, CpuOps(),
-                        problem.product_type);
-  Tokens taken;
-  for (const auto& [set, grid] : problem.grids) taken[set / 2] = {};
-  const int64_t tokens = problem.hidden.shape()[1];
-  ForEachSlice(AllSamples(problem.hidden.shape()[0]), tokens, [&](std::span<const int64_t> slice) {
-    const Routing routing = mixture.Route(problem.hidden.Gather(slice));
-    for (auto& [expert, own] : taken) {
-      const at::Tensor rows = routing.rows[expert].add(slice.front() * tokens);
-      own.insert(own.end(), rows.const_data_ptr<int64_t>(),
-                 rows.const_data_ptr<int64_t>() + rows.numel());
-    }
-  });
-  return taken;
-}
-
 bool AreFew(const TuningProblem& problem, const std::vector<int64_t>& tokens) {
   return 8 * std::ssize(tokens) < problem.architecture.width;
 }
@@ -92,7 +72,7 @@ QuantizedLayers TuneExpert(std::string_view method, TuningProblem problem,
                   LayerSets(problem.architecture, problem.unit));
 }
 
-void NoteFew(const TuningProblem& problem, const Tokens& taken, Monitor& monitor) {
+void NoteFew(const TuningProblem& problem, const ExpertTokens& taken, Monitor& monitor) {
   std::vector<std::string> few;
   for (const auto& [expert, tokens] : taken) {
     if (!AreFew(problem, tokens)) continue;
@@ -106,9 +86,26 @@ void NoteFew(const TuningProblem& problem, const Tokens& taken, Monitor& monitor
 
 }  // namespace
 
+ExpertTokens RouteTokens(const TuningProblem& problem) {
+  const Mixture mixture(problem.architecture, problem.unit.block, problem.load, CpuOps(),
+                        problem.product_type);
+  ExpertTokens taken;
+  for (const auto& [set, grid] : problem.grids) taken[set / 2] = {};
+  const int64_t tokens = problem.hidden.shape()[1];
+  ForEachSlice(AllSamples(problem.hidden.shape()[0]), tokens, [&](std::span<const int64_t> slice) {
+    const Routing routing = mixture.Route(problem.hidden.Gather(slice));
+    for (auto& [expert, own] : taken) {
+      const at::Tensor rows = routing.rows[expert].add(slice.front() * tokens);
+      own.insert(own.end(), rows.const_data_ptr<int64_t>(),
+                 rows.const_data_ptr<int64_t>() + rows.numel());
+    }
+  });
+  return taken;
+}
+
 QuantizedLayers TuneExperts(std::string_view method, const TuningProblem& problem,
                             Monitor& monitor) {
-  const Tokens taken = Route(problem);
+  const ExpertTokens taken = RouteTokens(problem);
   NoteFew(problem, taken, monitor);
   // An expert that has a job to itself is large, and saves its own states. Otherwise a state is the
   // experts that are done.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "model/minifloat.h"
@@ -19,7 +20,7 @@ enum class Number {
 };
 
 // The values that a layer's weights may take: scale * level, with one scale and one zero for each
-// `group_size` consecutive inputs of a row. The group size divides the layer's inputs.
+// `group_size` consecutive inputs of a row. A row's last group may be short.
 struct Grid {
   int bits = 4;
   int64_t group_size = 128;
@@ -28,6 +29,18 @@ struct Grid {
   Number number = Number::kInteger;
   // A power of two, shared by a LayerSet, which brings its scales into E4M3's range.
   float divisor = 1;
+  // Of a symmetric integer grid: it has as many levels below zero as above, and positive scales. So
+  // the zero is one less, and the highest code is not used.
+  bool balanced = false;
+
+  int64_t Groups(int64_t inputs) const { return (inputs + group_size - 1) / group_size; }
+  int64_t GroupSize(int64_t group, int64_t inputs) const {
+    return std::min(group_size, inputs - group * group_size);
+  }
+
+  // Of an integer grid: the highest code, and the zero if it is symmetric.
+  int top() const { return (1 << bits) - (balanced ? 2 : 1); }
+  int middle() const { return (top() + 1) / 2; }
 
   bool is_float() const { return number != Number::kInteger; }
   // Of a float grid.

@@ -56,13 +56,13 @@ inline GroupGrid FitGroup(const GroupRange& range, const Grid& grid) {
   const float below = -range.low * range.low_share;
   const float above = range.high * range.high_share;
   if (grid.is_float()) return FitFloats(std::max(below, above), grid);
-  const auto top = static_cast<float>((1 << grid.bits) - 1);
-  const float half = (top + 1) / 2;
-  // A symmetric grid has one more level below zero than above. The larger extreme takes it, with a
+  const auto top = static_cast<float>(grid.top());
+  const auto half = static_cast<float>(grid.middle());
+  // Where a grid has one more level below zero than above, the larger extreme takes it, with a
   // negative scale if that is the positive one.
   const float exact = !grid.symmetric ? (above + below) / top
                       : above < below ? below / half
-                                      : -above / half;
+                                      : (grid.balanced ? above : -above) / half;
   const float rounded = RoundToHalf(exact);
   const float floor = RoundToHalf(kScaleFloor);
   const bool floored = std::abs(rounded) < floor;
@@ -83,13 +83,13 @@ inline ShareGradient DifferentiateShares(const GroupRange& range, const Grid& gr
                                          const GroupGrid& fitted, float by_scale, float clamped) {
   const float below = -range.low * range.low_share;
   const float above = range.high * range.high_share;
-  const auto top = static_cast<float>((1 << grid.bits) - 1);
+  const auto top = static_cast<float>(grid.top());
   // The next scale of a float grid is far enough away to spoil every offset.
   if (grid.is_float()) return {0, 0};
   if (grid.symmetric) {
-    const float slope = fitted.floored ? 0 : 2 * by_scale / (top + 1);
+    const float slope = fitted.floored ? 0 : by_scale / static_cast<float>(grid.middle());
     if (above < below) return {-slope * range.low, 0};
-    return {0, -slope * range.high};
+    return {0, (grid.balanced ? slope : -slope) * range.high};
   }
   const float slope = fitted.floored ? 0 : (by_scale + clamped * below / fitted.scale) / top;
   return {-range.low * (slope - clamped), slope * range.high};

@@ -30,6 +30,7 @@ constexpr std::array kMethods = {
                       .reads_target = true,
                       .defaults = SignRoundSettings},
     MethodDescription{.name = "gptq", .version = 2, .reads_hidden = true, .passes = 1.9},
+    MethodDescription{.name = "imatrix", .reads_hidden = true, .weighs = true},
     MethodDescription{.name = "kquant", .integers_only = true},
     MethodDescription{.name = "refit",
                       .version = 2,
@@ -123,6 +124,14 @@ TuningEstimate EstimateTuning(const MethodDescription& method, const Architectur
                               const Workload& work) {
   const std::vector<LayerSet> sets = LayerSets(a, unit);
   uint64_t result = 0;
+  if (method.weighs) {
+    for (const auto& [set, grid] : grids) {
+      result += sizeof(float) * sets[set].inputs * sets[set].layers.size();
+    }
+    const double share = static_cast<double>(grids.size()) / static_cast<double>(sets.size());
+    return {share * static_cast<double>(work.samples) * ForwardCost(a, unit, work.tokens),
+            ForwardBytes(a, unit, work.samples, work.tokens), 0, result};
+  }
   for (const auto& [set, grid] : grids) {
     result += QuantizedBytes(grid, sets[set].outputs(), sets[set].inputs);
   }

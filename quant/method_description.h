@@ -35,6 +35,8 @@ struct MethodDescription {
   // For estimates: forward passes over the calibration data, besides its steps.
   double passes = 0;
   bool integers_only = false;
+  // It yields no codes, but the importance of each input, for a format's own encoders.
+  bool weighs = false;
 };
 
 // Resolves `auto`. An unknown name is an InputError.

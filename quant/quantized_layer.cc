@@ -30,17 +30,18 @@ QuantizedLayer EmptyLayer(const Grid& grid, int64_t outputs, int64_t inputs) {
 }
 
 uint64_t QuantizedBytes(const Grid& grid, int64_t outputs, int64_t inputs) {
-  return outputs * (inputs * grid.bits / 8 + 5 * inputs / grid.group_size);
+  return outputs * (inputs * grid.bits / 8 + 5 * grid.Groups(inputs));
 }
 
 void WriteQuantizedLayers(const fs::path& path, const QuantizedLayers& layers) {
   std::map<std::string, TensorBytes> tensors = Arrays(layers);
-  std::list<std::array<float, 4>> grids;
+  std::list<std::array<float, 6>> grids;
   for (const auto& [name, layer] : layers) {
     const Grid& grid = layer.grid;
     grids.push_back({static_cast<float>(grid.bits), grid.symmetric ? 1.0F : 0.0F,
-                     static_cast<float>(grid.number), grid.divisor});
-    tensors[name + ".grid"] = {{"F32", {4}}, std::as_bytes(std::span(grids.back()))};
+                     static_cast<float>(grid.number), grid.divisor, grid.balanced ? 1.0F : 0.0F,
+                     static_cast<float>(grid.group_size)});
+    tensors[name + ".grid"] = {{"F32", {6}}, std::as_bytes(std::span(grids.back()))};
   }
   WriteSafetensors(path, tensors);
 }
@@ -74,11 +75,14 @@ bool HasQuantizedLayer(const TensorIndex& index, const std::string& name) {
 
 QuantizedLayer ReadQuantizedLayer(const TensorIndex& index, const std::string& name) {
   const auto [codes, scales, zeros] = LocateLayer(index, name);
-  const std::vector<float> grid = ReadValues<float>(index.at(name + ".grid"));
+  std::vector<float> grid = ReadValues<float>(index.at(name + ".grid"));
   const auto bits = static_cast<int>(grid.at(0));
   const int64_t inputs = codes.type.shape.at(1) * 32 / bits;
-  return {{bits, inputs / scales.type.shape.at(1), grid.at(1) != 0,
-           static_cast<Number>(static_cast<int>(grid.at(2))), grid.at(3)},
+  // Stored results may lack the last two values, and then have whole groups.
+  const int64_t whole_group = inputs / scales.type.shape.at(1);
+  grid.insert(grid.end(), {0, static_cast<float>(whole_group)});
+  return {{bits, static_cast<int64_t>(grid.at(5)), grid.at(1) != 0,
+           static_cast<Number>(static_cast<int>(grid.at(2))), grid.at(3), grid.at(4) != 0},
           codes.type.shape.at(0),
           inputs,
           ReadValues<uint32_t>(codes),

@@ -22,7 +22,7 @@ struct QuantizedLayer {
   std::vector<uint8_t> zeros;
 
   int64_t words() const { return inputs * grid.bits / 32; }
-  int64_t groups() const { return inputs / grid.group_size; }
+  int64_t groups() const { return grid.Groups(inputs); }
   bool operator==(const QuantizedLayer&) const = default;
 };
 

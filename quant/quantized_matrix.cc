@@ -1,5 +1,6 @@
 #include "quant/quantized_matrix.h"
 
+#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/empty.h>
 
 #include <format>
@@ -41,8 +42,14 @@ QuantizedSets LoadSets(const TensorIndex& saved, const std::map<int, Grid>& grid
   return sets;
 }
 
+at::Tensor InGroups(const at::Tensor& values, int64_t group_size) {
+  const int64_t lacking = CeilDiv(values.size(-1), group_size) * group_size - values.size(-1);
+  return (lacking == 0 ? values : at::constant_pad_nd(values, {0, lacking}))
+      .unflatten(-1, {-1, group_size});
+}
+
 QuantizedMatrix EmptyMatrix(const at::Tensor& weight, const Grid& grid) {
-  const std::vector<int64_t> groups = {weight.size(0), weight.size(1) / grid.group_size};
+  const std::vector<int64_t> groups = {weight.size(0), grid.Groups(weight.size(1))};
   return {grid, weight.new_empty(weight.sizes(), at::kByte), weight.new_empty(groups, at::kFloat),
           weight.new_empty(groups, at::kByte)};
 }

@@ -27,6 +27,9 @@ using QuantizedSets = std::map<int, QuantizedMatrix>;
 std::map<std::string, at::Tensor> SetTensors(const QuantizedSets& sets);
 QuantizedSets LoadSets(const TensorIndex& saved, const std::map<int, Grid>& grids);
 
+// With the last dimension cut into groups. Zeros fill a short one.
+at::Tensor InGroups(const at::Tensor& values, int64_t group_size);
+
 // Of the right shapes for `weight`, with nothing in it yet.
 QuantizedMatrix EmptyMatrix(const at::Tensor& weight, const Grid& grid);
 

@@ -8,21 +8,24 @@ namespace quarry {
 
 Refinement::Refinement(const QuantizedMatrix& start)
     : grid_(start.grid),
+      inputs_(start.codes.size(1)),
       zeros_(start.zeros),
       scales_(start.scales.clone()),
-      levels_(start.codes.to(at::kFloat).view({zeros_.size(0), zeros_.size(1), -1})),
+      levels_(InGroups(start.codes.to(at::kFloat), grid_.group_size)),
       lowest_(zeros_.to(at::kFloat).neg_()),
-      highest_(lowest_.add((1 << grid_.bits) - 1)),
+      highest_(lowest_.add(grid_.top())),
       scale_squares_(scales_.new_zeros(scales_.sizes())),
       level_squares_(levels_.new_zeros(start.codes.sizes())) {
-  const at::Tensor in_use = levels_.add_(lowest_.unsqueeze(2)).any(2);
+  levels_.add_(lowest_.unsqueeze(2)).flatten(1).slice(1, inputs_).zero_();
+  const at::Tensor in_use = levels_.any(2);
   lowest_.mul_(in_use);
   highest_.mul_(in_use);
 }
 
 QuantizedMatrix Refinement::Encode() const {
-  return {grid_, levels_.round().add_(zeros_.unsqueeze(2)).to(at::kByte).flatten(1),
-          scales_.to(at::kHalf).to(at::kFloat), zeros_};
+  const at::Tensor codes = levels_.round().add_(zeros_.unsqueeze(2)).to(at::kByte).flatten(1);
+  return {grid_, codes.slice(1, 0, inputs_).contiguous(), scales_.to(at::kHalf).to(at::kFloat),
+          zeros_};
 }
 
 void Refinement::Dequantize(const at::Tensor& dequantized) const {
@@ -49,8 +52,8 @@ void Refinement::Step(const at::Tensor& gradient, int64_t step, int64_t steps,
   const Matrix levels = View(levels_.flatten(1));
   ParallelRows(levels.rows, levels.columns, [&](int64_t i) {
     const auto row = [i](const at::Tensor& matrix) { return View(matrix).Row(i); };
-    kernels.refine_step({grid_.group_size, scales_.size(1), levels.Row(i), row(level_squares_),
-                         row(scales_), row(scale_squares_), row(lowest_), row(highest_)},
+    kernels.refine_step({grid_, inputs_, levels.Row(i), row(level_squares_), row(scales_),
+                         row(scale_squares_), row(lowest_), row(highest_)},
                         row(gradient), rates, row(dequantized));
   });
 }

@@ -21,6 +21,7 @@ class Refinement final : public Tunable {
 
  private:
   Grid grid_;
+  int64_t inputs_;
   at::Tensor zeros_;
   // Neither is rounded: [outputs, groups], and [outputs, groups, group size].
   at::Tensor scales_;

@@ -1,6 +1,7 @@
 #include "quant/rounding.h"
 
 #include "model/cpu/matmul.h"
+#include "model/cpu/narrow.h"
 #include "model/cpu/parallel.h"
 #include "quant/cpu/kernels.h"
 
@@ -18,7 +19,7 @@ void Rounding::ForEachRow(const Visit& visit) const {
     thread_local std::vector<float> widened;
     if (narrow) {
       widened.resize(size);
-      kernels.widen(static_cast<const uint16_t*>(all) + i * size, size, widened.data());
+      Widen(Narrow::kBfloat, static_cast<const uint16_t*>(all) + i * size, widened);
     }
     const float* weights = narrow ? widened.data() : static_cast<const float*>(all) + i * size;
     visit(kernels, i, RoundingRow{grid_, size, weights, offsets.Row(i), ranges + i * groups});
@@ -29,7 +30,7 @@ Rounding::Rounding(const at::Tensor& weight, const Grid& grid)
     : grid_(grid),
       weight_(weight.scalar_type() == at::kBFloat16 ? weight : weight.to(at::kFloat)),
       offsets_(weight.new_zeros(weight.sizes(), at::kFloat)),
-      ranges_(offsets_.new_empty({weight.size(0), weight.size(1) / grid.group_size, 4})) {
+      ranges_(offsets_.new_empty({weight.size(0), grid.Groups(weight.size(1)), 4})) {
   ForEachRow([](auto& kernels, int64_t, const RoundingRow& row) { kernels.measure(row); });
 }
 

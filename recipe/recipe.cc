@@ -24,6 +24,8 @@ constexpr uint64_t kMaxRecipeBytes = 1 << 20;
 // Aliases can make a small file stand for a vast tree.
 constexpr int kMaxValues = 100'000;
 constexpr uint64_t kMaxCount = 1'000'000;
+// As for the sizes in a model's config.
+constexpr uint64_t kMaxSize = 1 << 24;
 
 std::optional<uint64_t> WholeNumber(std::string_view text) {
   uint64_t value = 0;
@@ -186,6 +188,10 @@ class Reader {
       static_cast<proto::Recipe&>(message).set_skip_eval(!Boolean(node, path));
     } else if (field.message_type() != nullptr) {
       ReadMessage(node, path, *reflection.MutableMessage(&message, &field));
+    } else if (field.is_repeated()) {
+      ForEachItem(node, path, [&](const YAML::Node& item, const std::string& item_path) {
+        reflection.AddUInt32(&message, &field, Number(item, item_path, 0, kMaxSize));
+      });
     } else if (!node.IsScalar()) {
       Fail(node, path, std::format("'{}' takes one value, not a list or keys", path));
     } else if (field.type() == FieldDescriptor::TYPE_BOOL) {
@@ -197,7 +203,8 @@ class Reader {
       const bool all = field.name() == "chain" && strcasecmp(node.Scalar().c_str(), "all") == 0;
       const uint64_t least =
           field.name() == "iterations" || field.name() == "accuracy_level" ? 0 : 1;
-      reflection.SetUInt32(&message, &field, all ? 0 : Number(node, path, least, kMaxCount));
+      const uint64_t most = field.name() == "context_window_size" ? kMaxSize : kMaxCount;
+      reflection.SetUInt32(&message, &field, all ? 0 : Number(node, path, least, most));
     } else {
       reflection.SetString(&message, &field, Text(node, path, field));
     }

@@ -29,13 +29,16 @@ inline constexpr StageDescription kConfigureOnnxStage{"configure_onnx", 1};
 inline constexpr StageDescription kExportOnnxStage{"export_onnx", 1};
 inline constexpr StageDescription kBuildMtpStage{"build_mtp", 1};
 inline constexpr StageDescription kJoinOnnxStage{"join_onnx", 1};
+inline constexpr StageDescription kExportStage{"export", 1};
+inline constexpr StageDescription kJoinStage{"join", 1};
 inline constexpr StageDescription kEvalStage{"eval", 3};
 inline constexpr StageDescription kScoreStage{"score", 3};
 
 inline constexpr std::array kStages = {
     kFetchStage,      kCheckStage,       kCheckRangeStage, kConfigureOnnxStage, kCalibrateStage,
     kSampleStage,     kCacheInputsStage, kTuneStage,       kPackStage,          kAssembleStage,
-    kExportOnnxStage, kBuildMtpStage,    kJoinOnnxStage,   kEvalStage,          kScoreStage};
+    kExportOnnxStage, kBuildMtpStage,    kJoinOnnxStage,   kExportStage,        kJoinStage,
+    kEvalStage,       kScoreStage};
 
 // The name of one part of an input that comes in parts.
 inline std::string PartName(const std::string& input, size_t part) {

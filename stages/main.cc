@@ -34,6 +34,8 @@ Stage FindStage(std::string_view name, uint32_t version) {
       {kExportOnnxStage, RunExportOnnx},
       {kBuildMtpStage, RunBuildMtp},
       {kJoinOnnxStage, RunJoinOnnx},
+      {kExportStage, RunExport},
+      {kJoinStage, RunJoin},
       {kEvalStage, RunEval},
       {kScoreStage, RunScore},
   });

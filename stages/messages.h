@@ -9,8 +9,11 @@ namespace quarry {
 // Between jobs' settings and the types of model/ and quant/, which know nothing of Protobuf.
 
 inline Grid FromMessage(const proto::Grid& grid) {
-  return {static_cast<int>(grid.bits()), grid.group_size(), grid.symmetric(),
-          static_cast<Number>(grid.number())};
+  return {.bits = static_cast<int>(grid.bits()),
+          .group_size = grid.group_size(),
+          .symmetric = grid.symmetric(),
+          .number = static_cast<Number>(grid.number()),
+          .balanced = grid.balanced()};
 }
 
 inline proto::Grid ToMessage(const Grid& grid) {
@@ -18,6 +21,7 @@ inline proto::Grid ToMessage(const Grid& grid) {
   message.set_bits(grid.bits);
   message.set_group_size(grid.group_size);
   message.set_symmetric(grid.symmetric);
+  message.set_balanced(grid.balanced);
   message.set_number(static_cast<uint32_t>(grid.number));
   return message;
 }

@@ -17,6 +17,8 @@ inline constexpr const char* kTokensFile = "tokens.safetensors";
 inline constexpr const char* kHiddenFile = "hidden.safetensors";
 // See quant/quantized_layer.h.
 inline constexpr const char* kQuantizedFile = "quantized.safetensors";
+// See quant/importance.h.
+inline constexpr const char* kImportanceFile = "importance.safetensors";
 
 // File name -> where to read it.
 using Files = std::map<std::string, fs::path>;
@@ -54,6 +56,8 @@ class JobContext : public Monitor {
 
   // Where to write the result's file `name`. The files are stored when the stage returns.
   virtual fs::path Output(const std::string& name) = 0;
+  // Makes an input's file the result's file `name`, without a copy.
+  virtual void Keep(const std::string& name, const std::string& input, const std::string& file) = 0;
   virtual void SetMetric(const std::string& name, double value) = 0;
   // Has later runs do the job again.
   virtual void SetProvisional() = 0;

@@ -19,6 +19,8 @@ void RunConfigureOnnx(JobContext& job);
 void RunExportOnnx(JobContext& job);
 void RunBuildMtp(JobContext& job);
 void RunJoinOnnx(JobContext& job);
+void RunExport(JobContext& job);
+void RunJoin(JobContext& job);
 void RunScore(JobContext& job);
 
 }  // namespace quarry

@@ -9,4 +9,9 @@ quarry_test(numeric_test SOURCES unit/ops_test.cc unit/quant_test.cc unit/solve_
 # Lets the end-to-end tests hold the tokenizer and the blocks against their judges.
 add_executable(probe e2e/probe.cc)
 quarry_configure(probe PRIVATE "quarry_model;quarry_tokenizer")
-set_target_properties(probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+# Lets them run llama.cpp itself.
+find_library(LLAMA llama REQUIRED)
+add_executable(llama_probe e2e/llama_probe.cc)
+quarry_configure(llama_probe PRIVATE "quarry_base;${LLAMA}")
+set_target_properties(probe llama_probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -77,6 +77,10 @@ class Attempt final : public JobContext {
 
   fs::path Output(const std::string& name) override { return OutputOf("", name); }
 
+  void Keep(const std::string& name, const std::string& input, const std::string& file) override {
+    (*result_.mutable_files())[name] = assignment_.inputs().at(input).files().at(file);
+  }
+
   std::vector<fs::path> ByProducts(const std::string& name) override {
     std::vector<fs::path> paths;
     for (const std::string& key : assignment_.job().by_products()) {

@@ -74,6 +74,7 @@ proto::PlannedLayer ApplyRules(const proto::Quantize& settings, const OutputScop
   for (const proto::Rule& rule : settings.skip().rules()) {
     if (!Matches(rule, name)) continue;
     layer.set_reason("skip " + rule.layers());
+    layer.set_skipped(true);
     return layer;
   }
   if (set.role == LayerSet::kGates) {
@@ -89,6 +90,7 @@ proto::PlannedLayer ApplyRules(const proto::Quantize& settings, const OutputScop
     if (rule.has_group_size()) layer.set_group_size(rule.group_size());
     if (rule.has_symmetric()) layer.set_symmetric(rule.symmetric());
     layer.set_reason("override " + rule.layers());
+    layer.set_overridden(true);
   }
   if (head && layer.reason().empty() && !scope.quantizes_head) return {};
   if (const Scheme& scheme = FindScheme(layer.scheme()); scheme.number != Number::kInteger) {
@@ -145,6 +147,24 @@ std::vector<proto::PlannedLayer> PlanFused(const proto::Quantize& settings,
   return layers;
 }
 
+Grid HeldGrid(const proto::PlannedLayer& layer, const proto::PlannedOutput& output,
+              const std::vector<Grid>& held) {
+  std::vector<std::string> names;
+  for (const Grid& grid : held) {
+    const std::string scheme = std::format("W{}A16", grid.bits);
+    if (layer.scheme() == scheme && layer.group_size() == grid.group_size &&
+        layer.symmetric() == grid.symmetric) {
+      return grid;
+    }
+    names.push_back(std::format("{}symmetric {} in groups of {}", grid.symmetric ? "" : "a", scheme,
+                                grid.group_size));
+  }
+  throw InputError(
+      "type {} cannot hold {} as '{}' has it, but only as {}; change that, or give output '{}' "
+      "'quantize: {{overrides: []}}'",
+      output.type(), layer.name(), layer.reason(), Join(names, " or "), output.name());
+}
+
 Grid GridFor(const proto::PlannedLayer& layer, int64_t inputs, int64_t least_group) {
   const Scheme& scheme = FindScheme(layer.scheme());
   const int64_t group = layer.group_size() > 0 ? layer.group_size() : inputs;
@@ -196,8 +216,11 @@ LayerGrids PlanLayers(const Checkpoint& checkpoint, const OutputScope& scope,
       for (auto layer = layers.begin(); set != end; ++set) {
         for (const auto last = layer + std::ssize(set->layers); layer != last; ++layer) {
           if (set->role != LayerSet::kGates) quantizable.push_back(layer->name());
-          if (!layer->scheme().empty())
-            grids[layer->name()] = ToMessage(GridFor(*layer, set->inputs, scope.least_group));
+          if (!layer->scheme().empty()) {
+            grids[layer->name()] =
+                ToMessage(scope.grids.empty() ? GridFor(*layer, set->inputs, scope.least_group)
+                                              : HeldGrid(*layer, output, scope.grids));
+          }
           if (layer->reason() == kLeftOut) continue;
           if (unit.span != Unit::kHead || scope.quantizes_head || !layer->reason().empty())
             *output.add_layers() = *layer;

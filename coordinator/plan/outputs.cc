@@ -11,16 +11,41 @@
 namespace quarry {
 namespace {
 
-// An output's keys replace the recipe's, and defaults fill the rest.
-proto::Quantize Settings(const proto::Recipe& recipe, const ResolvedOutput& output,
-                         const Architecture& architecture) {
-  const proto::Quantize& own = output.keys.quantize();
+// An output's keys replace the recipe's.
+proto::Quantize MergeSettings(const proto::Recipe& recipe, const proto::Quantize& own) {
   proto::Quantize settings = recipe.quantize();
   if (own.has_skip()) settings.clear_skip();
   if (own.has_overrides()) settings.clear_overrides();
   settings.MergeFrom(own);
-
   settings.set_scheme(FindScheme(settings.has_scheme() ? settings.scheme() : "W4A16").name);
+  if (!settings.has_symmetric()) settings.set_symmetric(true);
+  return settings;
+}
+
+void ApplyType(const ResolvedOutput& output, proto::Quantize& settings) {
+  const Grid& grid = output.scope.grids.front();
+  const std::string scheme = std::format("W{}A16", grid.bits);
+  const proto::Quantize& own = output.keys.quantize();
+  const auto require = [&](const char* key, bool given, bool agrees) {
+    if (!given || (agrees && !output.scope.always_encodes)) return;
+    throw InputError(
+        "output '{}' has type {}, which fixes scheme, group size and symmetry; remove its "
+        "'quantize.{}'",
+        output.keys.name(), output.keys.type(), key);
+  };
+  require("scheme", own.has_scheme(), settings.scheme() == scheme);
+  require("group_size", own.has_group_size(), own.group_size() == grid.group_size);
+  require("symmetric", own.has_symmetric(), own.symmetric() == grid.symmetric);
+  settings.set_scheme(scheme);
+  settings.set_group_size(grid.group_size);
+  settings.set_symmetric(grid.symmetric);
+}
+
+// The format fixes some settings, and defaults fill the rest.
+proto::Quantize FillSettings(proto::Quantize settings, const ResolvedOutput& output,
+                             const Architecture& architecture) {
+  const proto::Quantize& own = output.keys.quantize();
+  if (!output.scope.grids.empty()) ApplyType(output, settings);
   if (const std::string& fixed = output.scope.scheme; !fixed.empty()) {
     if (own.has_scheme() && settings.scheme() != fixed) {
       throw InputError("output '{}' has scheme {}, but its precision means {}; give only one",
@@ -28,7 +53,6 @@ proto::Quantize Settings(const proto::Recipe& recipe, const ResolvedOutput& outp
     }
     settings.set_scheme(fixed);
   }
-  if (!settings.has_symmetric()) settings.set_symmetric(true);
   if (!settings.has_group_size()) settings.set_group_size(DefaultGroup(architecture));
   for (proto::Rule& rule : *settings.mutable_overrides()->mutable_rules()) {
     if (rule.has_scheme()) rule.set_scheme(FindScheme(rule.scheme()).name);
@@ -41,15 +65,34 @@ proto::Quantize Settings(const proto::Recipe& recipe, const ResolvedOutput& outp
   return settings;
 }
 
-const MethodDescription& ApplyMethod(proto::Quantize& settings, std::set<std::string>& notes) {
-  const MethodDescription& method = FindMethod(settings.has_method() ? settings.method() : "auto");
+// A format that always encodes can make use of the data, but not of another's codes.
+const MethodDescription& ChooseMethod(const OutputSpec& output, const proto::Quantize& settings,
+                                      std::set<std::string>& notes) {
+  const std::string name = settings.has_method() ? Lower(settings.method()) : "auto";
+  const MethodDescription& asked = FindMethod(settings.has_method() ? settings.method() : name);
+  if (!output.scope.always_encodes) {
+    if (!asked.weighs) return asked;
+    throw InputError("method {} is for gguf's K types; give output '{}' another, such as auto",
+                     asked.name, output.keys.name());
+  }
+  const MethodDescription& used = FindMethod(asked.reads_hidden ? "imatrix" : "rtn");
+  if (&used != &asked && name != "auto") {
+    notes.insert(std::format("type {} has encoders of its own, so it uses method {}, not {}",
+                             output.keys.type(), used.name, asked.name));
+  }
+  return used;
+}
+
+void ApplyMethod(const MethodDescription& method, proto::Quantize& settings,
+                 std::set<std::string>& notes) {
   settings.set_method(method.name);
   if (settings.effort() > kMaxEffort) {
     throw InputError("quantize.effort is {}, but must be from 1 to {}", settings.effort(),
                      kMaxEffort);
   }
   if (method.defaults == nullptr) {
-    if (settings.has_iterations() || settings.has_batch_size() || settings.has_effort()) {
+    if (!method.weighs &&
+        (settings.has_iterations() || settings.has_batch_size() || settings.has_effort())) {
       notes.insert(std::format(
           "method {} takes no steps, so 'effort', 'iterations' and 'batch_size' do not affect it; "
           "'method: auto' uses them",
@@ -77,8 +120,22 @@ const MethodDescription& ApplyMethod(proto::Quantize& settings, std::set<std::st
   if (!settings.has_batch_size()) settings.set_batch_size(defaults.batch_size);
   if (!settings.has_chain()) settings.set_chain(defaults.chain);
   if (settings.iterations() == 0) settings.set_batch_size(0);
-  if (!method.reads_hidden) settings.clear_chain();
-  return method;
+  if (!method.reads_hidden || method.weighs) settings.clear_chain();
+}
+
+void NoteLeftOut(const OutputSpec& output, const Checkpoint& checkpoint,
+                 std::set<std::string>& notes) {
+  const TensorShapes used = ModelTensors(checkpoint.config.architecture);
+  for (const auto& [tensor, stored] : checkpoint.tensors) {
+    const bool is_mtp = tensor.starts_with("mtp.");
+    if (used.contains(tensor) && (output.scope.has_mtp || !is_mtp)) continue;
+    const bool is_vision =
+        tensor.find("vis") != std::string::npos || tensor.find("multi_modal") != std::string::npos;
+    notes.insert(std::format("output '{}' leaves out {}", output.keys.name(),
+                             is_mtp      ? "the MTP head"
+                             : is_vision ? "the vision tower"
+                                         : "tensors that the decoder does not use"));
+  }
 }
 
 std::string OutputName(const proto::Output& output, const Format& format) {
@@ -97,19 +154,33 @@ ResolvedOutput Resolve(const proto::Recipe& recipe, const proto::Output& output,
   const Format& format = *(resolved.format = &FindFormat(output.format()));
   resolved.keys = output;
   resolved.keys.set_name(OutputName(output, format));
+  CheckKeys(format, output);
+  const proto::Quantize asked = MergeSettings(recipe, output.quantize());
+  const Scheme& scheme = FindScheme(asked.scheme());
+  resolved.keys.set_type(format.ChooseType(
+      output, {.bits = scheme.bits, .symmetric = asked.symmetric(), .number = scheme.number}));
   const OutputScope& scope = resolved.scope = format.Scope(resolved.keys, checkpoint, notes);
+  if (!scope.has_rest) NoteLeftOut(resolved, checkpoint, notes);
   proto::PlannedOutput& planned = resolved.planned;
   planned.set_name(resolved.keys.name());
   planned.set_format(format.name());
+  planned.set_type(resolved.keys.type());
   if (!scope.quantizes) {
+    if (output.has_quantize()) {
+      throw InputError(
+          "output '{}' is in float, so its 'quantize' would do nothing; remove it, or choose a "
+          "quantized precision or type",
+          planned.name());
+    }
     // It reads no data.
     resolved.method = &FindMethod("rtn");
     return resolved;
   }
 
   proto::Quantize& settings = *planned.mutable_quantize() =
-      Settings(recipe, resolved, architecture);
-  resolved.method = &ApplyMethod(settings, notes);
+      FillSettings(asked, resolved, architecture);
+  resolved.method = &ChooseMethod(resolved, settings, notes);
+  ApplyMethod(*resolved.method, settings, notes);
   const bool chosen = recipe.quantize().has_group_size() || output.quantize().has_group_size();
   if (FindScheme(settings.scheme()).number != Number::kInteger &&
       (chosen || !settings.symmetric())) {
@@ -127,6 +198,7 @@ ResolvedOutput Resolve(const proto::Recipe& recipe, const proto::Output& output,
                      settings.method());
   }
   format.Check(resolved, architecture, notes);
+  format.NameTypes(resolved, checkpoint);
   return resolved;
 }
 

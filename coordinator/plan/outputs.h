@@ -4,17 +4,12 @@
 #include <vector>
 
 #include "model/checkpoint.h"
-#include "proto/plan.pb.h"
-#include "quant/method_description.h"
 #include "stages/formats/format.h"
 
 namespace quarry {
 
 struct ResolvedOutput : OutputSpec {
-  // With its name, format, settings and layers.
-  proto::PlannedOutput planned;
   const Format* format = nullptr;
-  const MethodDescription* method = nullptr;
 };
 
 // Decides what each output does to each layer, and adds to `notes` what may come as a surprise.

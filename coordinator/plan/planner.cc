@@ -61,6 +61,7 @@ class Planner final : OutputJobs {
       const PlannedFolder folder = outputs_[i].format->Plan(outputs_[i], tuned[i], *this);
       outputs_[i].planned.set_assemble_key(folder.key);
       outputs_[i].planned.set_bytes(folder.bytes);
+      if (!outputs_[i].method->weighs) outputs_[i].planned.set_tuning(NumberTuning(tuned[i]));
       if (!recipe_.skip_eval()) scores.Add(outputs_[i], Samples(Purpose::kEval));
       *plan_.add_outputs() = outputs_[i].planned;
     }
@@ -89,6 +90,8 @@ class Planner final : OutputJobs {
     return files;
   }
 
+  bool evaluates() const override { return !recipe_.skip_eval(); }
+
   std::string Add(const StageDescription& stage, const google::protobuf::Message& settings,
                   JobSpec spec) override {
     spec.after = checks_;
@@ -96,6 +99,18 @@ class Planner final : OutputJobs {
   }
 
   Parts Samples(Purpose purpose) { return samples_.Add(purpose, checks_); }
+
+  // Formats differ on the head and the MTP block, so only the main blocks count.
+  uint32_t NumberTuning(const std::vector<TunedLayers>& tuned) {
+    Parts keys;
+    for (const TunedLayers& own : tuned) {
+      if (!own.key.empty() && own.unit.span != Unit::kHead &&
+          own.unit.block < architecture_.blocks) {
+        keys.push_back(own.key);
+      }
+    }
+    return keys.empty() ? 0 : tunings_.try_emplace(keys, tunings_.size() + 1).first->second;
+  }
 
   void NoteOddTensors(std::vector<std::string>& notes) const {
     const auto has = [&](const std::string& prefix) {
@@ -145,6 +160,8 @@ class Planner final : OutputJobs {
   std::vector<std::string> checks_;
   PassPlanner passes_;
   std::vector<ResolvedOutput> outputs_;
+  // By the keys of their jobs.
+  std::map<Parts, uint32_t> tunings_;
 };
 
 }  // namespace

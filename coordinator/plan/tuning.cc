@@ -49,6 +49,7 @@ Parts TuningPlanner::Leaving(size_t unit) {
 
 bool TuningPlanner::BeginsChain(const ResolvedOutput& output, size_t unit) const {
   if (unit == 0 || unit == main_units_ || unit == units_.size()) return true;
+  if (output.method->weighs) return true;
   const uint32_t chain = output.planned.quantize().chain();
   return chain > 0 && units_[unit].span != Unit::kExperts && units_[unit].block % chain == 0;
 }
@@ -82,7 +83,7 @@ std::vector<std::vector<TunedLayers>> TuningPlanner::Add(
     }
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
-    if (!outputs[i].grids.contains(architecture_.head_layer)) continue;
+    if (!outputs[i].grids.contains(architecture_.head_layer) || outputs[i].method->weighs) continue;
     JobInputs inputs;
     if (outputs[i].method->reads_hidden) AddParts(inputs, "hidden", Leaving(main_units_ - 1));
     AddUnit(outputs[i], {.span = Unit::kHead}, inputs, all[i]);
@@ -92,6 +93,7 @@ std::vector<std::vector<TunedLayers>> TuningPlanner::Add(
 
 std::vector<LayerGrids> TuningPlanner::CutLayers(const ResolvedOutput& output,
                                                  const Unit& unit) const {
+  if (output.scope.encodes_plainly && output.method->name == "rtn") return {};
   const Architecture& a = architecture_;
   const std::vector<LayerSet> sets = LayerSets(a, unit);
   int64_t jobs = 1;
@@ -115,6 +117,7 @@ std::vector<LayerGrids> TuningPlanner::CutLayers(const ResolvedOutput& output,
 Parts TuningPlanner::AddUnit(const ResolvedOutput& output, const Unit& unit,
                              const JobInputs& inputs, std::vector<TunedLayers>& all) {
   const std::vector<LayerGrids> cut = CutLayers(output, unit);
+  if (cut.empty()) return {};
   const proto::Quantize& settings = output.planned.quantize();
   const proto::Data& data = recipe_.calibration();
   const TensorShapes tensors = UnitTensors(architecture_, unit);

@@ -211,7 +211,7 @@ ModelConfig ParseConfig(std::string_view text) {
   ReadMlps(config, family, a);
   if (family.gemma) ReadGemma(config, a);
   model.max_positions = Size(config, "max_position_embeddings");
-  ReadRopes(config, family, a);
+  ReadRopes(config, family, model);
   if (family.pattern == Family::kMostlyDelta) model.mrope_sections = ReadSections(config, a.rope);
   model.family = family.type;
   model.first_token = FirstToken(config, a.vocabulary);

@@ -10,12 +10,29 @@
 
 namespace quarry {
 
+// A RoPE as the config words it, for runtimes that work out the frequencies themselves.
+struct RopeKeys {
+  // "default" if nothing is scaled.
+  std::string type;
+  double theta = 0;
+  double factor = 1;
+  // The context before it was stretched.
+  int64_t trained = 0;
+  // For llama3.
+  double low_frequency_factor = 0;
+  double high_frequency_factor = 0;
+  // For yarn: the slowing begins and ends where it does by default.
+  bool usual_ramp = true;
+};
+
 struct ModelConfig {
   // The decoder's `model_type`.
   std::string family;
   // Without what only the tensors can tell: their prefix, and whether the MTP block is there.
   Architecture architecture;
   int64_t max_positions = 0;
+  RopeKeys rope;
+  RopeKeys window_rope;
   // For hybrid models: the pairs of channels that time, height and width each turn.
   std::vector<uint32_t> mrope_sections;
   // What a text begins with: the BOS token, or else the EOS token that ended the one before.

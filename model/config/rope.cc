@@ -77,7 +77,7 @@ double TurnedWidth(const json& config, const json& rope, const Family& family, i
 }
 
 Rope ReadRope(const json& config, const json& rope, double default_theta, const Family& family,
-              int64_t head_width) {
+              int64_t head_width, RopeKeys& keys) {
   auto type = Get<std::string>(rope, "rope_type", Get<std::string>(rope, "type", "default"));
   if (family.type == "phi3" && (type == "su" || type == "yarn")) type = "longrope";
   const auto theta = Get<double>(rope, "rope_theta", default_theta);
@@ -85,6 +85,14 @@ Rope ReadRope(const json& config, const json& rope, double default_theta, const 
   constexpr const char* kTrained = "original_max_position_embeddings";
   const auto trained = Get<double>(config, kTrained, Get<double>(rope, kTrained, limit));
   const double width = TurnedWidth(config, rope, family, head_width);
+  keys = {type == "dynamic" ? "default" : type,
+          theta,
+          Get<double>(rope, "factor", 1),
+          static_cast<int64_t>(trained),
+          Get<double>(rope, "low_freq_factor", 0),
+          Get<double>(rope, "high_freq_factor", 0),
+          Get<double>(rope, "beta_fast", 32) == 32 && Get<double>(rope, "beta_slow", 1) == 1 &&
+              Get<bool>(rope, "truncate", true)};
 
   Rope result;
   for (int pair = 0; pair < width / 2; ++pair) {
@@ -112,21 +120,25 @@ Rope ReadRope(const json& config, const json& rope, double default_theta, const 
 }  // namespace
 
 // Text has the same position on every axis of an M-RoPE, which makes it an ordinary one.
-void ReadRopes(const json& config, const Family& family, Architecture& a) {
+void ReadRopes(const json& config, const Family& family, ModelConfig& model) {
+  Architecture& a = model.architecture;
   Require(config, "rope_interleaved", false);
   const json scaling = Section(config, "rope_scaling");
   const json parameters = Section(config, "rope_parameters");
   const auto theta = Get<double>(config, "rope_theta", 1e4);
   if (!family.gemma) {
-    a.rope = ReadRope(config, scaling.empty() ? parameters : scaling, theta, family, a.head_width);
+    a.rope = ReadRope(config, scaling.empty() ? parameters : scaling, theta, family, a.head_width,
+                      model.rope);
     if (a.window > 0) a.window_rope = a.rope;
+    model.window_rope = model.rope;
     return;
   }
   json full = Section(parameters, "full_attention");
   full.update(scaling);
-  a.rope = ReadRope(config, full, theta, family, a.head_width);
+  a.rope = ReadRope(config, full, theta, family, a.head_width, model.rope);
   a.window_rope = ReadRope(config, Section(parameters, "sliding_attention"),
-                           Get<double>(config, "rope_local_base_freq", 1e4), family, a.head_width);
+                           Get<double>(config, "rope_local_base_freq", 1e4), family, a.head_width,
+                           model.window_rope);
 }
 
 std::vector<uint32_t> ReadSections(const json& config, const Rope& rope) {

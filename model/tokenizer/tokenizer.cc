@@ -10,6 +10,7 @@
 #include "model/tokenizer/bpe.h"
 #include "model/tokenizer/regex.h"
 #include "model/tokenizer/steps.h"
+#include "model/tokenizer/vocabulary.h"
 
 namespace quarry {
 namespace {
@@ -89,16 +90,6 @@ class AddedTokens {
 
   std::array<std::vector<Token>, 256> by_first_byte_;
 };
-
-void ReadPrefix(const json& processor, std::vector<int32_t>& ids) {
-  if (processor.is_null()) return;
-  for (const json& step : processor.value("processors", json::array())) ReadPrefix(step, ids);
-  for (const json& item : processor.value("single", json::array())) {
-    if (!item.contains("SpecialToken")) break;
-    const std::string name = item["SpecialToken"].at("id");
-    for (const json& id : processor.at("special_tokens").at(name).at("ids")) ids.push_back(id);
-  }
-}
 
 const json& BpeSection(const json& file) {
   const std::string type = file.at("model").value("type", "BPE");

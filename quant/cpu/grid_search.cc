@@ -41,7 +41,7 @@ class Groups {
  public:
   explicit Groups(const Grid& grid)
       : grid_(grid),
-        top_(static_cast<float>((1 << grid.bits) - 1)),
+        top_(static_cast<float>(grid.top())),
         values_(grid.group_size * kLanes),
         importance_(values_.size()) {}
 
@@ -107,10 +107,11 @@ class Groups {
   }
 
   HWY_INLINE Trial Begin(int candidate) const {
-    const float levels = grid_.symmetric ? (top_ + 1) / 2 : top_;
+    const float levels = grid_.symmetric ? static_cast<float>(grid_.middle()) : top_;
     const Vec span = grid_.symmetric ? hn::Max(high_, hn::Neg(low_)) : hn::Sub(high_, low_);
     const Vec inverse =
         hn::Min(hn::Div(Splat(levels + Excess(grid_, candidate)), span), Splat(1 / kScaleFloor));
+    if (grid_.balanced) return {inverse, Splat(levels)};
     if (grid_.symmetric) {
       // The larger extreme takes the level that has no mirror image.
       return {hn::IfThenElse(hn::Gt(high_, hn::Neg(low_)), hn::Neg(inverse), inverse),

@@ -55,8 +55,8 @@ struct Rounded {
 // One group of a row, on its present grid.
 struct Group {
   HWY_INLINE Group(const RoundingRow& row, int64_t index)
-      : size(row.grid.group_size),
-        start(index * size),
+      : size(row.grid.GroupSize(index, row.size)),
+        start(index * row.grid.group_size),
         weights(row.weights + start),
         offsets(row.offsets + start),
         fitted(FitGroup(row.ranges[index], row.grid)),
@@ -84,17 +84,13 @@ struct Group {
   Rounder round;
 };
 
-int64_t Groups(const RoundingRow& row) { return row.size / row.grid.group_size; }
-
-void Widen(const uint16_t* bfloats, int64_t size, float* floats) {
-  for (int64_t i = 0; i < size; ++i) floats[i] = DecodeBfloat(bfloats[i]);
-}
+int64_t Groups(const RoundingRow& row) { return row.grid.Groups(row.size); }
 
 void Measure(const RoundingRow& row) {
   for (int64_t g = 0; g < Groups(row); ++g) {
     Vec below = Splat(0);
     Vec above = Splat(0);
-    Walk(row.grid.group_size, [&](auto at) HWY_ATTR {
+    Walk(row.grid.GroupSize(g, row.size), [&](auto at) HWY_ATTR {
       const Vec weight = at.Load(row.weights + g * row.grid.group_size);
       below = hn::Max(below, hn::Neg(weight));
       above = hn::Max(above, weight);
@@ -127,7 +123,7 @@ void Decode(const Grid& grid, const uint8_t* codes, const float* scales, const u
             int64_t size, float* weights) {
   const std::array<float, 256>& levels = grid.number == Number::kFp8 ? kE4M3Values : kE2M1Values;
   for (int64_t g = 0, first = 0; first < size; ++g, first += grid.group_size) {
-    const int64_t end = first + grid.group_size;
+    const int64_t end = first + grid.GroupSize(g, size);
     const float scale = scales[g];
     const int zero = zeros[g];
     if (grid.is_float()) {
@@ -172,12 +168,13 @@ void RefineStep(const RefinedRow& row, const float* gradient, const RefinementRa
                 float* dequantized) {
   constexpr float kCell = 0.499F;
   constexpr float kTiny = 1e-30F;
-  for (int64_t g = 0, start = 0; g < row.groups; ++g, start += row.group_size) {
+  for (int64_t g = 0, start = 0; start < row.size; ++g, start += row.grid.group_size) {
+    const int64_t size = row.grid.GroupSize(g, row.size);
     float* levels = row.levels + start;
     float* squares = row.level_squares + start;
     float& scale = row.scales[g];
     Vec by_scale = Splat(0);
-    Walk(row.group_size, [&](auto at) HWY_ATTR {
+    Walk(size, [&](auto at) HWY_ATTR {
       by_scale = hn::MulAdd(at.Load(gradient + start), hn::Round(at.Load(levels)), by_scale);
     });
     const float pull = Sum(by_scale) * scale;
@@ -186,7 +183,7 @@ void RefineStep(const RefinedRow& row, const float* gradient, const RefinementRa
 
     const Vec stride = Splat(std::copysign(rates.level, scale));
     const Vec stored = Splat(RoundToHalf(scale));
-    Walk(row.group_size, [&](auto at) HWY_ATTR {
+    Walk(size, [&](auto at) HWY_ATTR {
       const Vec slope = at.Load(gradient + start);
       const Vec old = at.Load(squares);
       const Vec square = hn::MulAdd(hn::Sub(hn::MulAdd(slope, slope, Splat(kTiny)), old),
@@ -298,8 +295,7 @@ void FromSums(const int32_t* sums, float factor, const float* factors, int64_t s
 }  // namespace
 
 const QuantKernels* QuantKernelTable() {
-  static constexpr QuantKernels kTable = {Widen,
-                                          Measure,
+  static constexpr QuantKernels kTable = {Measure,
                                           Encode,
                                           Dequantize,
                                           Decode,

@@ -19,8 +19,8 @@ struct RoundingRow {
 
 // One row of a solved matrix. A weight is its scale, rounded to fp16, times its rounded level.
 struct RefinedRow {
-  int64_t group_size;
-  int64_t groups;
+  Grid grid;
+  int64_t size;
   // Each with the running mean square of its gradient.
   float* levels;
   float* level_squares;
@@ -71,8 +71,6 @@ struct ColumnRun {
 
 // SIMD kernels, each over one row unless stated.
 struct QuantKernels {
-  void (*widen)(const uint16_t* bfloats, int64_t size, float* floats);
-
   // Sets the ranges to the groups' whole extent.
   void (*measure)(const RoundingRow& row);
   void (*encode)(const RoundingRow& row, uint8_t* codes, float* scales, uint8_t* zeros);

@@ -6,6 +6,7 @@
 
 #include "model/cpu/matmul.h"
 #include "model/cpu/parallel.h"
+#include "quant/quantized_matrix.h"
 
 namespace quarry {
 namespace {
@@ -35,9 +36,11 @@ at::Tensor Falling(const at::Tensor& values) {
 
 at::Tensor Order(const at::Tensor& strength, int64_t group_size) {
   if (group_size == 0) return Falling(strength);
-  const at::Tensor grouped = strength.view({-1, group_size});
+  const at::Tensor grouped = InGroups(strength, group_size);
   const at::Tensor groups = Falling(grouped.amax(1));
-  return Falling(grouped).index_select(0, groups).add(groups.unsqueeze(1), group_size).flatten();
+  const at::Tensor order =
+      Falling(grouped).index_select(0, groups).add(groups.unsqueeze(1), group_size);
+  return order.masked_select(order.lt(strength.numel()));
 }
 
 }  // namespace

@@ -95,17 +95,18 @@ class RowTile {
     std::vector<Grids> chosen;
     std::vector<float> importance(size);
     for (int64_t group = 0; group < scales_.columns; ++group) {
-      for (int64_t i = 0; i < size; ++i) {
+      for (size_t i = 0; i < members[group].size(); ++i) {
         values_[i] = weights_[members[group][i]];
         importance[i] = importance_[members[group][i]];
       }
       ColumnRun plain = RunAt(0);
-      plain.columns = size;
+      plain.columns = std::ssize(members[group]);
       plain.feedback = nullptr;
       plain.importance = importance.data();
       chosen.push_back(Search(plain, group, candidates));
     }
 
+    run_ = std::gcd(run_, std::ssize(order_));
     Grids grids(run_);
     for (int64_t first = 0; first < std::ssize(order_); first += run_) {
       for (int64_t i = 0; i < run_; ++i) {
@@ -120,9 +121,11 @@ class RowTile {
   }
 
   void RoundOnSearchedGrids(int candidates) {
-    for (int64_t first = 0; first < std::ssize(order_); first += grid_.group_size) {
+    for (int64_t first = 0; first < std::ssize(order_); first += run_) {
+      const int64_t group = order_[first] / grid_.group_size;
+      run_ = grid_.GroupSize(group, std::ssize(order_));
       TakeInErrors(first);
-      Commit(first, Search(RunAt(first), order_[first] / grid_.group_size, candidates));
+      Commit(first, Search(RunAt(first), group, candidates));
     }
   }
 
@@ -165,11 +168,11 @@ class RowTile {
     std::array<GroupRange, kSolvedRows> ranges{};
     std::array<bool, kSolvedRows> stays_zero{};
     for (int64_t row = 0; row < rows_; ++row) {
-      for (const Line& column : values_) {
+      for (const Line& column : std::span(values_).first(run.columns)) {
         ranges[row].low = std::min(ranges[row].low, column[row]);
         ranges[row].high = std::max(ranges[row].high, column[row]);
       }
-      const std::span source(source_.Row(row) + group * grid_.group_size, grid_.group_size);
+      const std::span source(source_.Row(row) + group * grid_.group_size, run.columns);
       stays_zero[row] = std::ranges::all_of(source, [](float weight) { return weight == 0; });
     }
 

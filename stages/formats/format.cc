@@ -3,21 +3,49 @@
 #include <algorithm>
 #include <array>
 
+#include "base/error.h"
 #include "base/text.h"
 #include "stages/formats/auto_round/auto_round.h"
 #include "stages/formats/awq/awq.h"
 #include "stages/formats/compressed_tensors/compressed_tensors.h"
+#include "stages/formats/gguf/gguf.h"
 #include "stages/formats/gptq/gptq.h"
+#include "stages/formats/mlc/mlc.h"
 #include "stages/formats/onnx/onnx.h"
 
 namespace quarry {
 
+namespace {
+
+auto AllFormats() {
+  return std::array{&AutoRoundFormat(), &GptqFormat(), &AwqFormat(), &CompressedTensorsFormat(),
+                    &OnnxFormat(),      &GgufFormat(), &MlcFormat()};
+}
+
+}  // namespace
+
 const Format& FindFormat(std::string_view name) {
-  const std::array formats = {&AutoRoundFormat(), &GptqFormat(), &AwqFormat(),
-                              &CompressedTensorsFormat(), &OnnxFormat()};
+  const auto formats = AllFormats();
   std::vector<std::string> names(formats.size());
   std::ranges::transform(formats, names.begin(), &Format::name);
   return **std::ranges::find(formats, Choose("output format", name, names), &Format::name);
+}
+
+void CheckKeys(const Format& format, const proto::Output& keys) {
+  std::vector<const google::protobuf::FieldDescriptor*> given;
+  proto::Output::GetReflection()->ListFields(keys, &given);
+  for (const google::protobuf::FieldDescriptor* field : given) {
+    const auto takes = [&](const Format& one) {
+      return std::ranges::count(one.keys(), field->name()) > 0;
+    };
+    if (field->number() <= proto::Output::kQuantizeFieldNumber || takes(format)) continue;
+    std::vector<std::string> takers;
+    for (const Format* other : AllFormats()) {
+      if (takes(*other)) takers.emplace_back(other->name());
+    }
+    throw InputError("format {} takes no key '{}', which is for format {}; remove it",
+                     format.name(), std::string(field->name()), Join(takers, " or "));
+  }
 }
 
 }  // namespace quarry

@@ -8,8 +8,9 @@
 
 #include "model/checkpoint.h"
 #include "model/layers.h"
-#include "proto/recipe.pb.h"
+#include "proto/plan.pb.h"
 #include "proto/tasks.pb.h"
+#include "quant/method_description.h"
 #include "quant/quantized_layer.h"
 #include "stages/job_spec.h"
 #include "stages/stage.h"
@@ -26,12 +27,19 @@ struct OutputScope {
   std::string scheme;
   // Integer groups are multiples of this.
   int64_t least_group = 32;
+  // If not empty, the only grids that it holds. The first replaces the recipe's.
+  std::vector<Grid> grids;
   // Without being asked to by an override.
   bool quantizes_head = false;
 
   // Its job for a main unit can round the layers itself, which spares storing them twice.
   bool rounds_units = false;
+  // It has encoders of its own, which take the place of `rtn`, or of every method.
+  bool encodes_plainly = false;
+  bool always_encodes = false;
 
+  // Tensors that the decoder does not use.
+  bool has_rest = false;
   bool has_embedding = true;
   bool has_head = true;
   bool has_mtp = true;
@@ -41,11 +49,14 @@ struct OutputScope {
 
 // An output whose layers are decided.
 struct OutputSpec {
-  // With its name filled in.
+  // With its name and any type filled in.
   proto::Output keys;
   OutputScope scope;
   // The layers to quantize.
   LayerGrids grids;
+  // With its name, format, settings and layers.
+  proto::PlannedOutput planned;
+  const MethodDescription* method = nullptr;
 };
 
 // A tune job, or one that is left to the format.
@@ -72,6 +83,8 @@ class OutputJobs {
   virtual uint64_t Bytes(const TensorShapes& tensors) const = 0;
   // The source's tokenizer, templates and configs.
   virtual std::vector<proto::SourceFile> SideFiles() = 0;
+  // Whether the recipe has eval.
+  virtual bool evaluates() const = 0;
 
   // Returns the job's key. It waits for all checks so far.
   virtual std::string Add(const StageDescription& stage, const google::protobuf::Message& settings,
@@ -104,11 +117,21 @@ class Format {
 
   virtual std::string_view name() const = 0;
 
+  // Those of an output's keys that it takes, besides format, name and quantize.
+  virtual std::vector<std::string> keys() const { return {}; }
+  // For a format with types: the one that an output names, or else that of its scheme.
+  virtual std::string ChooseType(const proto::Output& /*keys*/, const Grid& /*wanted*/) const {
+    return "";
+  }
+
   // Before and after the layers are decided.
   virtual OutputScope Scope(const proto::Output& keys, const Checkpoint& checkpoint,
                             std::set<std::string>& notes) const = 0;
   virtual void Check(const OutputSpec& output, const Architecture& architecture,
                      std::set<std::string>& notes) const = 0;
+
+  // Says in the plan how it stores each layer, if the scheme does not.
+  virtual void NameTypes(OutputSpec& /*output*/, const Checkpoint& /*checkpoint*/) const {}
 
   // The glob over layer names that a recipe's pattern stands for.
   virtual std::string Glob(const Architecture& /*architecture*/, const std::string& pattern) const {
@@ -129,5 +152,8 @@ class Format {
 
 // An unknown name is an InputError.
 const Format& FindFormat(std::string_view name);
+
+// An InputError if the output has a key of another format.
+void CheckKeys(const Format& format, const proto::Output& keys);
 
 }  // namespace quarry

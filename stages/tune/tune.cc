@@ -1,6 +1,7 @@
 #include "stages/tune/tune.h"
 
 #include "model/cpu/matmul.h"
+#include "quant/importance.h"
 #include "quant/method.h"
 #include "quant/method_description.h"
 #include "quant/stored_states.h"
@@ -11,8 +12,9 @@
 
 namespace quarry {
 
-QuantizedLayers Tune(const proto::TuneTask& task, JobContext& job) {
-  const JobWeights weights(task.weights(), job);
+namespace {
+
+TuningProblem Pose(const proto::TuneTask& task, const JobWeights& weights, const JobContext& job) {
   TuningProblem problem{
       .architecture = weights.architecture(),
       .unit = FromMessage(task.unit()),
@@ -24,25 +26,39 @@ QuantizedLayers Tune(const proto::TuneTask& task, JobContext& job) {
       .batch_size = task.batch_size(),
       .seed = task.seed()};
   problem.grids = SetGrids(LayerSets(problem.architecture, problem.unit), task.layers());
-  const MethodDescription& method = FindMethod(task.method());
-  TORCH_CHECK(method.version == task.method_version(), "this worker has another version of ",
-              task.method(), "; use the coordinator's build");
+  TORCH_CHECK(FindMethod(task.method()).version == task.method_version(),
+              "this worker has another version of ", task.method(),
+              "; use the coordinator's build");
   const auto open = [&](const char* name) {
     return job.Parts(name, kHiddenFile).empty() ? TensorParts() : OpenParts(job, name);
   };
   problem.hidden = open("hidden");
   problem.clean = open("clean");
   problem.target = open("target");
+  return problem;
+}
+
+}  // namespace
+
+QuantizedLayers Tune(const proto::TuneTask& task, JobContext& job) {
+  const JobWeights weights(task.weights(), job);
+  TuningProblem problem = Pose(task, weights, job);
   HiddenWriter next(UnitName(problem.architecture, problem.unit), kStoredType);
   for (size_t part = 0; const fs::path& path : job.ByProducts(kHiddenFile)) {
     next.AddPart(path, problem.hidden.parts().at(part++).type.shape);
     problem.pass_on = std::bind_front(&HiddenWriter::Write, &next);
   }
-  return Quantize(method.name, problem, job);
+  return Quantize(task.method(), problem, job);
 }
 
 void RunTune(JobContext& job) {
-  WriteQuantizedLayers(job.Output(kQuantizedFile), Tune(job.Settings<proto::TuneTask>(), job));
+  const auto task = job.Settings<proto::TuneTask>();
+  if (FindMethod(task.method()).weighs) {
+    const JobWeights weights(task.weights(), job);
+    SaveTensors(job.Output(kImportanceFile), MeasureImportance(Pose(task, weights, job), job));
+  } else {
+    WriteQuantizedLayers(job.Output(kQuantizedFile), Tune(task, job));
+  }
 }
 
 }  // namespace quarry

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/error.h"
 #include "stages/formats/checkpoint/checkpoint_format.h"
 #include "stages/messages.h"
 
@@ -31,15 +30,9 @@ JobSpec PackSpec(const Architecture& architecture, const Layout& layout, const T
 
 }  // namespace
 
-OutputScope CheckpointFormat::Scope(const proto::Output& keys, const Checkpoint& /*checkpoint*/,
+OutputScope CheckpointFormat::Scope(const proto::Output& /*keys*/, const Checkpoint& /*checkpoint*/,
                                     std::set<std::string>& /*notes*/) const {
-  std::vector<const google::protobuf::FieldDescriptor*> given;
-  proto::Output::GetReflection()->ListFields(keys, &given);
-  if (given.back()->number() > proto::Output::kQuantizeFieldNumber) {
-    throw InputError("format {} takes no key '{}', which is for format onnx; remove it", name(),
-                     std::string(given.back()->name()));
-  }
-  return {};
+  return {.has_rest = true};
 }
 
 void CheckpointFormat::Check(const OutputSpec& output, const Architecture& architecture,

@@ -5,10 +5,11 @@
 #include <format>
 
 #include "base/error.h"
-#include "model/sizes.h"
+#include "stages/formats/checkpoint/modules.h"
 #include "stages/formats/onnx/decoder.h"
 #include "stages/formats/onnx/read_back.h"
 #include "stages/formats/onnx/target.h"
+#include "stages/formats/range.h"
 #include "stages/messages.h"
 
 namespace quarry {
@@ -23,8 +24,7 @@ void CheckLayer(const Provider& provider, const std::string& layer, const Grid& 
     throw InputError("format onnx cannot hold {} in its scheme; use W4A16 or W8A16", layer);
   }
   RequirePrecision(provider, std::format("int{}", grid.bits));
-  const bool routed = layer.find(".experts.") != std::string::npos;
-  const bool narrow = routed && !provider.is_cpu();
+  const bool narrow = IsRouted(layer) && !provider.is_cpu();
   const int64_t least = narrow ? 32 : 16;
   const int64_t most = narrow ? 128 : 256;
   if (!std::has_single_bit<uint64_t>(grid.group_size) || grid.group_size < least ||
@@ -137,76 +137,40 @@ PlannedFolder PlanConfig(const OutputSpec& output, OutputJobs& jobs) {
           bytes};
 }
 
-std::string PlanRangeCheck(const OutputSpec& output, const proto::OnnxSettings& settings,
-                           OutputJobs& jobs) {
-  const ModelConfig& config = jobs.checkpoint().config;
-  const Architecture& a = config.architecture;
-  const TensorShapes tensors = ModelTensors(a);
-  proto::CheckRangeTask task;
-  *task.mutable_weights() = jobs.Weights(tensors);
-  task.set_first_token(config.first_token.value_or(0));
-  task.set_wide_residual(HasWideResidual(a));
-  task.set_mtp(output.scope.has_mtp);
-
-  const Provider& provider = FindProvider(settings.provider());
+// What to do if the activations do not fit fp16.
+std::string RangeAdvice(const OutputSpec& output, const Provider& provider) {
   const std::string wider = output.scope.quantizes ? provider.activations.back() : "bf16";
-  task.set_advice(std::format(
-      "give output '{}' {}", output.keys.name(),
-      wider == "fp16" || provider.name == "dml"
-          ? "another provider"
-          : std::format("'{}: {}'", output.scope.quantizes ? "activations" : "precision", wider)));
-
-  JobSpec spec{.label = "check the range of " + output.keys.name(),
-               .source_bytes = jobs.Bytes(tensors)};
-  for (const Unit& unit : MainUnits(a)) {
-    spec.cost += kRangeSamples * ForwardCost(a, unit, kRangeTokens);
-    spec.memory_bytes =
-        std::max(spec.memory_bytes, ForwardBytes(a, unit, kRangeSamples, kRangeTokens));
-  }
-  return jobs.Add(kCheckRangeStage, task, spec);
+  if (wider == "fp16" || provider.name == "dml") return "another provider";
+  return std::format("'{}: {}'", output.scope.quantizes ? "activations" : "precision", wider);
 }
 
 class Onnx final : public Format {
  public:
   std::string_view name() const override { return "onnx"; }
 
+  std::vector<std::string> keys() const override {
+    return {"provider",          "precision",     "activations",
+            "accuracy_level",    "embeddings",    "head",
+            "shared_embeddings", "hidden_states", "mtp"};
+  }
+
   OutputScope Scope(const proto::Output& keys, const Checkpoint& checkpoint,
-                    std::set<std::string>& notes) const override {
+                    std::set<std::string>& /*notes*/) const override {
     const proto::OnnxSettings settings = ResolveSettings(keys, checkpoint);
     const Architecture& a = checkpoint.config.architecture;
     const std::string precision = PrecisionOf(keys);
     const bool whole = settings.embeddings() && settings.head();
-    OutputScope scope{.quantizes = precision.empty() || precision.starts_with("int"),
-                      .scheme = precision == "int4"   ? "W4A16"
-                                : precision == "int8" ? "W8A16"
-                                                      : "",
-                      .least_group = 16,
-                      .quantizes_head = true,
-                      .rounds_units = true,
-                      .has_embedding = settings.embeddings(),
-                      .has_head = settings.head(),
-                      .has_mtp = HasMtp(keys, a),
-                      .runs = settings.provider() == "cpu" && whole};
-    if (!scope.quantizes && keys.has_quantize()) {
-      throw InputError(
-          "output '{}' is in {}, so its 'quantize' would do nothing; remove it, or use "
-          "precision int4 or int8",
-          keys.name(), precision);
-    }
-
-    const TensorShapes used = ModelTensors(a);
-    std::set<std::string> unused;
-    for (const auto& [tensor, stored] : checkpoint.tensors) {
-      if (used.contains(tensor) && (scope.has_mtp || !tensor.starts_with("mtp."))) continue;
-      const bool is_vision = tensor.find("vis") != std::string::npos ||
-                             tensor.find("multi_modal") != std::string::npos;
-      unused.insert(tensor.starts_with("mtp.") ? "the MTP head"
-                    : is_vision                ? "the vision tower"
-                                               : "tensors that the decoder does not use");
-    }
-    for (const std::string& part : unused)
-      notes.insert(std::format("output '{}' leaves out {}", keys.name(), part));
-    return scope;
+    return {.quantizes = precision.empty() || precision.starts_with("int"),
+            .scheme = precision == "int4"   ? "W4A16"
+                      : precision == "int8" ? "W8A16"
+                                            : "",
+            .least_group = 16,
+            .quantizes_head = true,
+            .rounds_units = true,
+            .has_embedding = settings.embeddings(),
+            .has_head = settings.head(),
+            .has_mtp = HasMtp(keys, a),
+            .runs = settings.provider() == "cpu" && whole};
   }
 
   void Check(const OutputSpec& output, const Architecture& /*architecture*/,
@@ -255,7 +219,11 @@ class Onnx final : public Format {
   std::vector<std::string> PlanChecks(const OutputSpec& output, OutputJobs& jobs) const override {
     std::vector<std::string> checks = {PlanConfig(output, jobs).key};
     const proto::OnnxSettings settings = ResolveSettings(output.keys, jobs.checkpoint());
-    if (ActivationType(settings) == kFp16) checks.push_back(PlanRangeCheck(output, settings, jobs));
+    if (ActivationType(settings) == kFp16) {
+      checks.push_back(
+          PlanRangeCheck(output, HasWideResidual(jobs.checkpoint().config.architecture),
+                         RangeAdvice(output, FindProvider(settings.provider())), jobs));
+    }
     return checks;
   }
 

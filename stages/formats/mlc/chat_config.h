@@ -1,0 +1,22 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string>
+
+#include "model/chat.h"
+#include "model/config/config.h"
+#include "proto/recipe.pb.h"
+
+namespace quarry::mlc {
+
+// MLC's name for a family, given that or the source's.
+std::string ModelType(const std::string& family);
+
+// Whether MLC slides the model's window, in place of a fixed context.
+bool RunsWindows(const proto::Output& keys, const ModelConfig& config);
+
+// mlc-chat-config.json. An InputError unless MLC would compute what the source does.
+nlohmann::ordered_json ChatConfig(const proto::Output& keys, const ModelConfig& config,
+                                  const SideFiles& files);
+
+}  // namespace quarry::mlc

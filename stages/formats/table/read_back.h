@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "stages/formats/table/table_format.h"
+
+namespace quarry::table {
+
+// An entry as a folder's own files describe it.
+struct StoredEntry {
+  std::string encoding;
+  // Only their bytes count.
+  std::vector<StoredTensor> planes;
+};
+
+// Has the source's tensors of the main blocks and around them, decoded to fp32 as they are read.
+std::unique_ptr<PackedModel> ReadBack(const TableFormat& format, const std::string& family,
+                                      const Architecture& architecture,
+                                      const std::function<StoredEntry(const Entry&)>& find);
+
+}  // namespace quarry::table
