@@ -16,6 +16,13 @@ from bench import inputs, judge, mlc_judge
 from bench.measure import Cost, measure, measure_quarry
 from bench.shapes import write_shape
 
+# The converter knows a tokenizer by a hash of its output, which a borrowed one does not give.
+CONVERT = """import os, runpy, sys
+del sys.argv[0]
+sys.path.insert(0, os.path.dirname(sys.argv[0]))
+from conversion.base import TextModel
+TextModel.get_vocab_base_pre = lambda *_: "smollm"
+runpy.run_path(sys.argv[0], run_name="__main__")"""
 THREADS = str(len(os.sched_getaffinity(0)))
 SHAPES: dict[str, dict[str, Any]] = {
     "0.8b": {"wrapped": True, "num_hidden_layers": 36, "tie_word_embeddings": True},
@@ -72,7 +79,7 @@ def compare_times(shape: str, args: argparse.Namespace, work: Path) -> None:
     tools: dict[str, Callable[[Path], Cost]] = {"cp and sync": partial(run_peer, copy)}
     if args.converter:
         convert = [
-            sys.executable,
+            sys.executable, "-c", CONVERT,
             args.converter,
             model,
             "--outtype=bf16",

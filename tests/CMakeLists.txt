@@ -11,7 +11,8 @@ add_executable(probe e2e/probe.cc)
 quarry_configure(probe PRIVATE "quarry_model;quarry_tokenizer")
 
 # Lets them run llama.cpp itself.
+find_package(nlohmann_json CONFIG REQUIRED)
 find_library(LLAMA llama REQUIRED)
 add_executable(llama_probe e2e/llama_probe.cc)
-quarry_configure(llama_probe PRIVATE "quarry_base;${LLAMA}")
+quarry_configure(llama_probe PRIVATE "quarry_base;nlohmann_json::nlohmann_json;${LLAMA}")
 set_target_properties(probe llama_probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -93,7 +93,7 @@ std::vector<std::vector<TunedLayers>> TuningPlanner::Add(
 
 std::vector<LayerGrids> TuningPlanner::CutLayers(const ResolvedOutput& output,
                                                  const Unit& unit) const {
-  if (output.scope.encodes_plainly && output.method->name == "rtn") return {};
+  if (Encodes(output) && !output.method->weighs) return {};
   const Architecture& a = architecture_;
   const std::vector<LayerSet> sets = LayerSets(a, unit);
   int64_t jobs = 1;

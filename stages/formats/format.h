@@ -59,6 +59,12 @@ struct OutputSpec {
   const MethodDescription* method = nullptr;
 };
 
+// Whether the format's own encoders round all of the output.
+inline bool Encodes(const OutputSpec& output) {
+  return output.scope.always_encodes ||
+         (output.scope.encodes_plainly && output.method->name == "rtn");
+}
+
 // A tune job, or one that is left to the format.
 struct TunedLayers {
   Unit unit;

@@ -14,6 +14,7 @@ from bench.judge import ROOT
 
 QUARRY = ROOT / "build/bin/quarry"
 PROBE = ROOT / "build/tests/probe"
+LLAMA_PROBE = ROOT / "build/tests/llama_probe"
 
 
 def wait_for(condition, seconds=120):

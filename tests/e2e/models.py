@@ -39,13 +39,13 @@ MIXED = [
 
 
 @functools.cache
-def tokenizer(style):
+def tokenizer(style, byte_tokens=0xF0):
     sentencepiece = style in ("llama2", "metaspace", "gemma")
     special = ["<unk>", "<s>"]
     if sentencepiece:
         made = Tokenizer(models.BPE(unk_token="<unk>", byte_fallback=True, fuse_unk=True))
         made.pre_tokenizer = pre_tokenizers.Metaspace()
-        special += [f"<0x{byte:02X}>" for byte in range(0xF0)]  # Emoji fall to <unk>.
+        special += [f"<0x{byte:02X}>" for byte in range(byte_tokens)]  # Emoji may fall to <unk>.
     else:
         made = Tokenizer(models.BPE(ignore_merges=style == "llama3"))
         pattern = QWEN_PATTERN.replace(

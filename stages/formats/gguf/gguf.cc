@@ -67,8 +67,7 @@ class Gguf final : public table::TableFormat {
 
   void Check(const OutputSpec& output, const Architecture& a,
              std::set<std::string>& /*notes*/) const override {
-    const bool tunes = !output.scope.always_encodes && output.method->name != "rtn";
-    if (!tunes || !MovesValueHeads(a) || a.delta.value_width % 32 == 0) return;
+    if (Encodes(output) || !MovesValueHeads(a) || a.delta.value_width % 32 == 0) return;
     for (const auto& [layer, grid] : output.grids) {
       if (!layer.ends_with("linear_attn.out_proj")) continue;
       throw InputError(

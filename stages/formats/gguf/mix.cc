@@ -22,7 +22,8 @@ Mix::Mix(const OutputSpec& output, const Checkpoint& checkpoint)
       grids_(output.grids),
       tensors_(checkpoint.tensors),
       a_(checkpoint.config.architecture),
-      blocks_(a_.blocks + (output.scope.has_mtp ? 1 : 0)) {
+      blocks_(a_.blocks + (output.scope.has_mtp ? 1 : 0)),
+      mixes_(Encodes(output)) {
   for (const proto::PlannedLayer& layer : output.planned.layers()) {
     if (layer.overridden()) overridden_.insert(layer.name());
     if (layer.name() == a_.head_layer) skips_head_ = layer.skipped();
@@ -35,22 +36,19 @@ ggml_type Mix::TypeOf(const table::Entry& entry, const Unit& unit) const {
   const auto& [tensor, layer] = entry.sources.front();
   if (layer.empty()) return Fit(file_.usual, entry.width());
   if (const auto grid = grids_.find(layer); grid != grids_.end()) {
-    const bool mixes = file_.is_k() && !overridden_.contains(layer);
-    if (!mixes) return TypeFor(FromMessage(grid->second)).value_or(file_.usual);
-    return Fit(file_.name.ends_with("_M") ? InMedium(entry, unit.block) : file_.usual,
-               entry.width());
+    if (mixes_ && !overridden_.contains(layer)) return Fit(Mixed(entry, unit.block), entry.width());
+    return TypeFor(FromMessage(grid->second)).value_or(file_.usual);
   }
   if (layer != a_.head_layer || skips_head_) return TypeNamed(tensors_.at(tensor).type.dtype);
   return Fit(file_.usual == GGML_TYPE_Q8_0 ? GGML_TYPE_Q8_0 : GGML_TYPE_Q6_K, entry.width());
 }
 
-ggml_type Mix::InMedium(const table::Entry& entry, int64_t block) const {
+ggml_type Mix::Mixed(const table::Entry& entry, int64_t block) const {
   const auto is = [&](const char* part) { return entry.name.find(part) != std::string::npos; };
   const bool values = is(".attn_v.") || is(".attn_qkv.");
-  if (a_.experts.count == 8) {
-    if (values || is(".attn_k.")) return GGML_TYPE_Q8_0;
-    if (is(".attn_output.")) return GGML_TYPE_Q5_K;
-  }
+  if (a_.experts.count == 8 && (values || is(".attn_k."))) return GGML_TYPE_Q8_0;
+  if (!file_.name.ends_with("_M")) return file_.usual;
+  if (a_.experts.count == 8 && is(".attn_output.")) return GGML_TYPE_Q5_K;
   const int64_t eighth = blocks_ / 8;
   const bool favoured = block < eighth || block >= 7 * blocks_ / 8 || (block - eighth) % 3 == 2;
   if (favoured && (values || is(".ffn_down"))) return GGML_TYPE_Q6_K;

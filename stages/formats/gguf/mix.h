@@ -16,7 +16,7 @@ class Mix {
   ggml_type TypeOf(const table::Entry& entry, const Unit& unit) const;
 
  private:
-  ggml_type InMedium(const table::Entry& entry, int64_t block) const;
+  ggml_type Mixed(const table::Entry& entry, int64_t block) const;
 
   const FileType& file_;
   const LayerGrids& grids_;
@@ -24,6 +24,8 @@ class Mix {
   const Architecture& a_;
   // With the MTP block.
   int64_t blocks_;
+  // Tuned layers keep the type that they were tuned for.
+  bool mixes_;
   std::set<std::string> overridden_;
   bool skips_head_ = false;
 };
