@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <array>
 #include <format>
-#include <future>
 #include <stdexcept>
 #include <vector>
 
@@ -37,24 +36,16 @@ Hasher& Hasher::Update(std::string_view bytes) {
 }
 
 Hasher& Hasher::UpdateFromFile(const fs::path& path, uint64_t first, uint64_t count) {
-  constexpr uint64_t kChunk = 4 << 20;
+  // It stays in the core's cache between reading and hashing.
+  constexpr uint64_t kChunk = 128 << 10;
   const File file = File::Open(path);
   const uint64_t size = std::min(count, std::max(first, file.size()) - first);
-  const auto read = [&](uint64_t offset, std::string& chunk) {
-    chunk.resize(std::min(kChunk, size - offset));
-    file.Read(first + offset, std::as_writable_bytes(std::span(chunk)));
-  };
   std::string chunk;
-  std::string next;
-  read(0, chunk);
-  for (uint64_t offset = kChunk; offset < size; offset += kChunk) {
-    // Reading takes a third of the time.
-    std::future<void> reading = std::async(std::launch::async, read, offset, std::ref(next));
+  for (uint64_t done = 0; done < size; done += kChunk) {
+    chunk.resize(std::min(kChunk, size - done));
+    file.Read(first + done, std::as_writable_bytes(std::span(chunk)));
     Update(chunk);
-    reading.get();
-    chunk.swap(next);
   }
-  Update(chunk);
   return *this;
 }
 

@@ -89,6 +89,8 @@ void File::ReadAhead(uint64_t offset, uint64_t count) const {
 
 void File::StartWriteback() const { sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE); }
 
+void File::DropFromCache() const { posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED); }
+
 void File::Lock() const {
   if (TEMP_FAILURE_RETRY(flock(descriptor_, LOCK_EX)) != 0) Fail("lock", path_);
 }

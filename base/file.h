@@ -36,6 +36,7 @@ class File {
   // range into the page cache; StartWriteback leaves less for a later Sync to wait for.
   void ReadAhead(uint64_t offset, uint64_t count) const;
   void StartWriteback() const;
+  void DropFromCache() const;
 
   // An exclusive flock(2), held until the file is closed. Lock waits for it; TryLock does not.
   void Lock() const;

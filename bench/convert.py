@@ -79,7 +79,9 @@ def compare_times(shape: str, args: argparse.Namespace, work: Path) -> None:
     tools: dict[str, Callable[[Path], Cost]] = {"cp and sync": partial(run_peer, copy)}
     if args.converter:
         convert = [
-            sys.executable, "-c", CONVERT,
+            sys.executable,
+            "-c",
+            CONVERT,
             args.converter,
             model,
             "--outtype=bf16",

@@ -1,12 +1,11 @@
 #include "cli/commands.h"
 
-#include <sched.h>
-
 #include <iostream>
 
 #include "base/digest.h"
 #include "base/error.h"
 #include "base/interrupt.h"
+#include "base/threads.h"
 #include "cli/deliver.h"
 #include "cli/plan_view.h"
 #include "cli/run_view.h"
@@ -62,11 +61,6 @@ void PrintStatus(const RunStatus& status, const Arguments& arguments) {
 std::string NewRunId() {
   const auto now = std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
   return std::format("{:%Y%m%d-%H%M%S}-{}", now, RandomHex(3));
-}
-
-int Cores() {
-  cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
 }
 
 int ThreadsPerWorker(const Arguments& arguments) {
@@ -166,7 +160,7 @@ int FetchCommand(const Arguments& arguments) {
   const RunStatus status = client.Watch(arguments.run, 0, milliseconds(0)).status();
   RequireDone(status);
   for (const auto& output : status.outputs()) CheckDestination(arguments.out, output.name());
-  Deliver(client, status, arguments.out);
+  Deliver({client}, status, arguments.out);
   std::cout << (arguments.json ? ReportJson(status) : ResultText(status, arguments.out));
   return 0;
 }

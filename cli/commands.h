@@ -50,7 +50,6 @@ int FetchCommand(const Arguments& arguments);
 // Shared by the commands above.
 
 std::string NewRunId();
-int Cores();
 int ThreadsPerWorker(const Arguments& arguments);
 
 // Shows a run's progress until it ends, calling `between` at every turn. Throws Interruption.

@@ -10,6 +10,8 @@
 
 #include "base/digest.h"
 #include "base/error.h"
+#include "base/interrupt.h"
+#include "base/threads.h"
 #include "cli/run_view.h"
 #include "hub/client.h"
 #include "store/pieces.h"
@@ -57,28 +59,79 @@ std::string Mark(const Pieces& pieces, const fs::path& path) {
   return fs::exists(path) ? Content(pieces) + " " + FileStamp(path) : "missing";
 }
 
-void Append(Client& client, const proto::Blob& blob, const File& file) {
-  const uint64_t start = file.size();
-  Hasher hasher;
-  const auto keep = [&](uint64_t offset, const std::string& chunk) {
-    file.Write(start + offset, std::as_bytes(std::span(chunk)));
-    file.StartWriteback();
-    hasher.Update(chunk);
-  };
+// Hands `keep` each run of a blob's bytes in turn.
+void Download(Client& client, const proto::Blob& blob,
+              const std::function<void(std::string_view)>& keep) {
   // Each chunk is kept while the next is fetched.
   std::future<void> kept = std::async(std::launch::deferred, [] {});
   for (uint64_t done = 0; done < blob.size();) {
     std::string chunk = client.ReadBlob(blob, done);
-    const uint64_t offset = std::exchange(done, done + chunk.size());
+    done += chunk.size();
     kept.get();
-    kept = std::async(std::launch::async, keep, offset, std::move(chunk));
+    kept = std::async(std::launch::async, keep, std::move(chunk));
   }
   kept.get();
+}
+
+void ReadNearby(const fs::path& path, const std::function<void(std::string_view)>& keep) {
+  constexpr uint64_t kChunk = 256 << 10;
+  const File file = File::Open(path);
+  std::string chunk;
+  for (uint64_t done = 0, size = file.size(); done < size; done += kChunk) {
+    if (Interrupted() != 0) throw Interruption();
+    chunk.resize(std::min(kChunk, size - done));
+    file.Read(done, std::as_writable_bytes(std::span(chunk)));
+    keep(chunk);
+  }
+  // The copy can have its memory.
+  file.DropFromCache();
+}
+
+struct Transfer {
+  proto::Blob blob;
+  fs::path path;
+  uint64_t offset;
+};
+
+void Copy(const Origin& origin, const Transfer& transfer) {
+  constexpr uint64_t kWritebackBytes = 4 << 20;
+  const auto& [blob, path, start] = transfer;
+  const File file(path, O_WRONLY);
+  Hasher hasher;
+  uint64_t done = 0;
+  const auto keep = [&](std::string_view chunk) {
+    file.Write(start + done, std::as_bytes(std::span(chunk)));
+    hasher.Update(chunk);
+    done += chunk.size();
+    if (done % kWritebackBytes == 0 || done == blob.size()) file.StartWriteback();
+  };
+  origin.store != nullptr ? ReadNearby(origin.store->Path(blob), keep)
+                          : Download(origin.client, blob, keep);
   if (hasher.Finish() != blob.digest()) {
     throw std::runtime_error(std::format(
         "the stored copy of {} is damaged; delete store/blobs/{} in QUARRY_HOME and run again",
-        file.path().filename().string(), blob.digest()));
+        path.filename().string(), blob.digest()));
   }
+}
+
+void CopyAll(const Origin& origin, const std::map<std::string, Pieces>& files,
+             const fs::path& folder) {
+  std::vector<Transfer> transfers;
+  for (const auto& [name, pieces] : files) {
+    if (!IsSafePath(name)) throw std::runtime_error("unsafe file name in an output: " + name);
+    fs::create_directories((folder / name).parent_path());
+    WriteFile(folder / name, "");
+    for (uint64_t offset = 0; const proto::Blob& piece : pieces) {
+      transfers.push_back({piece, folder / name, std::exchange(offset, offset + piece.size())});
+    }
+  }
+  if (origin.store != nullptr) {
+    ForEachOnCores(transfers.size(), [&](size_t i) { Copy(origin, transfers[i]); });
+  } else {
+    for (const Transfer& transfer : transfers) Copy(origin, transfer);
+  }
+  // Not one by one, so that the disk never waits for the next file.
+  for (const auto& [name, pieces] : files) File::Open(folder / name).Sync();
 }
 
 void KeepUsersFiles(const fs::path& from, const Manifest& ours, const fs::path& to) {
@@ -105,8 +158,8 @@ void SetEditsAside(const fs::path& from, const Manifest& ours, const fs::path& t
   }
 }
 
-void DeliverOutput(Client& client, const proto::FinishedOutput& output, const fs::path& folder,
-                   const std::string& run) {
+void DeliverOutput(const Origin& origin, const proto::FinishedOutput& output,
+                   const fs::path& folder, const std::string& run) {
   CheckDestination(folder, output.name());
   const fs::path target = folder / output.name();
   const fs::path manifest = ManifestPath(folder, output.name());
@@ -125,15 +178,8 @@ void DeliverOutput(Client& client, const proto::FinishedOutput& output, const fs
 
   const Scratch scratch(Bookkeeping(folder) / "scratch");
   const fs::path fresh = scratch.path() / "new";
-  for (const auto& [name, pieces] : files) {
-    if (!IsSafePath(name)) throw std::runtime_error("unsafe file name in an output: " + name);
-    fs::create_directories((fresh / name).parent_path());
-    const File file = File::Create(fresh / name);
-    for (const proto::Blob& piece : pieces) Append(client, piece, file);
-    ours[name] = kPending;
-  }
-  // Not one by one, so that the disk never waits for the next file.
-  for (const auto& [name, pieces] : files) File::Open(fresh / name).Sync();
+  CopyAll(origin, files, fresh);
+  for (const auto& [name, pieces] : files) ours[name] = kPending;
   if (fs::exists(target)) KeepUsersFiles(target, ours, fresh);
 
   ReplaceFile(manifest, nlohmann::json(ours).dump());
@@ -166,16 +212,16 @@ void CheckDestination(const fs::path& folder, const std::string& name) {
   }
 }
 
-void Deliver(Client& client, const proto::RunStatus& status, const fs::path& folder) {
+void Deliver(const Origin& origin, const proto::RunStatus& status, const fs::path& folder) {
   fs::create_directories(folder / "logs");
-  const proto::WatchReply all = client.Watch(status.id(), 0, std::chrono::milliseconds(0));
+  const proto::WatchReply all = origin.client.Watch(status.id(), 0, std::chrono::milliseconds(0));
   std::string log;
   for (const std::string& line : all.log()) log += line + '\n';
   WriteFile(folder / "logs" / (status.id() + ".log"), log);
   if (status.state() != proto::RunStatus::DONE) return;
 
   for (const proto::FinishedOutput& output : status.outputs()) {
-    DeliverOutput(client, output, folder, status.id());
+    DeliverOutput(origin, output, folder, status.id());
   }
   const Scratch scratch(Bookkeeping(folder) / "scratch");
   WriteFile(scratch.path() / "report", ReportJson(status));

@@ -5,8 +5,16 @@
 #include "base/file.h"
 #include "proto/run.pb.h"
 #include "rpc/client.h"
+#include "store/blob_store.h"
 
 namespace quarry {
+
+// Where a run's files come from.
+struct Origin {
+  Client& client;
+  // The coordinator's, if it is this process's own. It is then read directly.
+  const BlobStore* store = nullptr;
+};
 
 // An InputError unless output `name` can be put in `folder` without harm to what is there.
 void CheckDestination(const fs::path& folder, const std::string& name);
@@ -14,6 +22,6 @@ void CheckDestination(const fs::path& folder, const std::string& name);
 // Writes a run's log to `folder` and, if the run is done, its outputs and report.json. Each output
 // is complete or absent whenever the process dies. One that is there already is not copied again,
 // files that the user has added to it stay, and those that the user has changed move to edited/.
-void Deliver(Client& client, const proto::RunStatus& status, const fs::path& folder);
+void Deliver(const Origin& origin, const proto::RunStatus& status, const fs::path& folder);
 
 }  // namespace quarry

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/text.h"
+#include "base/threads.h"
 #include "cli/commands.h"
 #include "cli/deliver.h"
 #include "cli/run_view.h"
@@ -123,12 +124,13 @@ int RunCommand(const Arguments& arguments) {
       WorkerPool pool(coordinator, FitWorkers(arguments, plan));
       status = Follow(client, id, [&] { pool.Replenish(); });
     } catch (const Interruption&) {
-      Deliver(client, client.Cancel(id), out);
+      Deliver({client}, client.Cancel(id), out);
       std::cerr << "quarry: stopped; the same command goes on from here\n";
       return 128 + Interrupted();
     }
   }
-  Deliver(client, status, out);
+  const BlobStore store(home.store());
+  Deliver({client, &store}, status, out);
   if (arguments.json) std::cout << ReportJson(status);
   RequireDone(status);
   if (!arguments.json) std::cout << ResultText(status, out);

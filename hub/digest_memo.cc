@@ -2,31 +2,54 @@
 
 #include "base/digest.h"
 #include "base/error.h"
+#include "base/text.h"
+#include "base/threads.h"
 
 namespace quarry {
 namespace {
 
-bool IsGitId(const std::string& digest) { return digest.size() == 40; }
+using Kind = DigestMemo::Kind;
 
-std::string HashFile(const fs::path& path, bool git) {
-  if (!git) return Hasher().UpdateFromFile(path).Finish();
-  const std::string header = std::format("blob {}", fs::file_size(path)) + '\0';
-  return Hasher(Hasher::Kind::kSha1).Update(header).UpdateFromFile(path).Finish();
+// One SHA-256 cannot be shared out, so a large local file gets that of its pieces' digests.
+constexpr uint64_t kPieceBytes = 64 << 20;
+constexpr uint64_t kLargeBytes = 8 * kPieceBytes;
+constexpr const char* kPiecesMark = "pieces-";
+
+Kind KindOf(const std::string& digest) {
+  return digest.size() == 40               ? Kind::kGit
+         : digest.starts_with(kPiecesMark) ? Kind::kPieces
+                                           : Kind::kWhole;
 }
 
-fs::path NotePath(const fs::path& home, const fs::path& path, bool git) {
-  return home / "digests" / Hasher().Update(git ? "git " : "").Update(path.string()).Finish();
+std::string HashFile(const fs::path& path, Kind kind) {
+  if (kind == Kind::kWhole) return Hasher().UpdateFromFile(path).Finish();
+  if (kind == Kind::kGit) {
+    const std::string header = std::format("blob {}", fs::file_size(path)) + '\0';
+    return Hasher(Hasher::Kind::kSha1).Update(header).UpdateFromFile(path).Finish();
+  }
+  std::vector<std::string> pieces(1 + fs::file_size(path) / kPieceBytes);
+  ForEachOnCores(pieces.size(), [&](size_t i) {
+    pieces[i] = Hasher().UpdateFromFile(path, i * kPieceBytes, kPieceBytes).Finish();
+  });
+  return kPiecesMark + Hasher().Update(Join(pieces)).Finish();
+}
+
+fs::path NotePath(const fs::path& home, const fs::path& path, Kind kind) {
+  return home / "digests" /
+         Hasher().Update(kind == Kind::kGit ? "git " : "").Update(path.string()).Finish();
 }
 
 }  // namespace
 
-std::string DigestMemo::Digest(const fs::path& path, const std::string& stamp, bool git) const {
+std::string DigestMemo::Digest(const fs::path& path, const std::string& stamp, Kind kind) const {
   if (!home_) return Hasher().Update(path.string()).Finish();
-  if (const fs::path note = NotePath(*home_, path, git); fs::exists(note)) {
+  if (const fs::path note = NotePath(*home_, path, kind); fs::exists(note)) {
     const std::string text = ReadFile(note);
     if (text.starts_with(stamp + " ")) return text.substr(stamp.size() + 1);
+    // A file that was only touched keeps its digest, and so its results.
+    kind = KindOf(text.substr(text.find(' ') + 1)) == Kind::kWhole ? Kind::kWhole : kind;
   }
-  std::string digest = HashFile(path, git);
+  std::string digest = HashFile(path, kind);
   Note(path, stamp, digest);
   return digest;
 }
@@ -34,20 +57,21 @@ std::string DigestMemo::Digest(const fs::path& path, const std::string& stamp, b
 void DigestMemo::Note(const fs::path& path, const std::string& stamp,
                       const std::string& digest) const {
   if (!home_) return;
-  const fs::path note = NotePath(*home_, path, IsGitId(digest));
+  const fs::path note = NotePath(*home_, path, KindOf(digest));
   fs::create_directories(note.parent_path());
   ReplaceFile(note, stamp + " " + digest);
 }
 
 void DigestMemo::Identify(proto::SourceFile& file) const {
   file.set_stamp(FileStamp(file.path()));
-  file.set_digest(Digest(file.path(), file.stamp(), /*git=*/false));
+  file.set_digest(
+      Digest(file.path(), file.stamp(), file.size() > kLargeBytes ? Kind::kPieces : Kind::kWhole));
 }
 
 bool DigestMemo::Confirm(proto::SourceFile& file) const {
   if (!fs::exists(file.path()) || fs::file_size(file.path()) != file.size()) return false;
   const std::string stamp = FileStamp(file.path());
-  if (home_ && Digest(file.path(), stamp, IsGitId(file.digest())) != file.digest()) return false;
+  if (home_ && Digest(file.path(), stamp, KindOf(file.digest())) != file.digest()) return false;
   file.set_stamp(stamp);
   return true;
 }
@@ -57,7 +81,7 @@ void DigestMemo::Remember(const proto::SourceFile& file) const {
 }
 
 bool HasDigest(const fs::path& path, const std::string& digest) {
-  return HashFile(path, IsGitId(digest)) == digest;
+  return HashFile(path, KindOf(digest)) == digest;
 }
 
 fs::path CheckedPath(const proto::SourceFile& file) {

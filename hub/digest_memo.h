@@ -11,6 +11,8 @@ namespace quarry {
 // Remembers the digests of outside files, so that each is hashed again only when it has changed.
 class DigestMemo {
  public:
+  enum class Kind { kWhole, kGit, kPieces };
+
   // Keeps its notes under the state folder `home`. Without one it reads no file at all, and the
   // digests that it makes up are good only for telling files apart in a preview.
   explicit DigestMemo(std::optional<fs::path> home) : home_(std::move(home)) {}
@@ -25,7 +27,7 @@ class DigestMemo {
   void Remember(const proto::SourceFile& file) const;
 
  private:
-  std::string Digest(const fs::path& path, const std::string& stamp, bool git) const;
+  std::string Digest(const fs::path& path, const std::string& stamp, Kind kind) const;
   void Note(const fs::path& path, const std::string& stamp, const std::string& digest) const;
 
   std::optional<fs::path> home_;
