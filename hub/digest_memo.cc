@@ -64,8 +64,9 @@ void DigestMemo::Note(const fs::path& path, const std::string& stamp,
 
 void DigestMemo::Identify(proto::SourceFile& file) const {
   file.set_stamp(FileStamp(file.path()));
-  file.set_digest(
-      Digest(file.path(), file.stamp(), file.size() > kLargeBytes ? Kind::kPieces : Kind::kWhole));
+  // Text keeps the Hub's kind of digest, by which eval knows calibration's data.
+  const bool in_pieces = file.size() > kLargeBytes && file.name().ends_with(".safetensors");
+  file.set_digest(Digest(file.path(), file.stamp(), in_pieces ? Kind::kPieces : Kind::kWhole));
 }
 
 bool DigestMemo::Confirm(proto::SourceFile& file) const {

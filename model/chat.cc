@@ -52,17 +52,18 @@ json ReadJson(const SideFiles& files, const std::string& name,
   return parsed;
 }
 
+json DefaultTemplate(const json& given) {
+  if (!given.is_array()) return given.is_object() ? given.value("default", json()) : given;
+  const auto found = std::ranges::find_if(
+      given, [](const json& own) { return own.contains("name") && own["name"] == "default"; });
+  return found == given.end() ? json() : found->value("template", json());
+}
+
 std::string ReadChatTemplate(const SideFiles& files) {
   if (const auto own = files.find("chat_template.jinja"); own != files.end()) return own->second;
   for (const char* name : {"tokenizer_config.json", "chat_template.json"}) {
-    const json given = ReadJson(files, name).value("chat_template", json());
-    if (given.is_string()) return given;
-    for (const json& named : given) {
-      if (named.is_object() && named.value("name", json()) == "default" &&
-          named.value("template", json()).is_string()) {
-        return named["template"];
-      }
-    }
+    const json chosen = DefaultTemplate(ReadJson(files, name).value("chat_template", json()));
+    if (chosen.is_string()) return chosen;
   }
   return "";
 }

@@ -16,6 +16,9 @@ using SideFiles = std::map<std::string, std::string>;
 nlohmann::json ReadJson(const SideFiles& files, const std::string& name,
                         const nlohmann::json::parser_callback_t& keeps = nullptr);
 
+// From a config's `chat_template`, which may hold several by name. No string if there is none.
+nlohmann::json DefaultTemplate(const nlohmann::json& given);
+
 // The Jinja text that transformers would use for a chat. Empty if there is none.
 std::string ReadChatTemplate(const SideFiles& files);
 

@@ -38,6 +38,7 @@ void WithBits(int bits, const Visit& visit) {
 void PackBits(std::span<const uint8_t> values, int bits, uint32_t* words) {
   WithBits(bits, [=]<int kBits>(std::integral_constant<int, kBits>) {
     auto* bytes = reinterpret_cast<uint8_t*>(words);
+    if (kBits == 8) return static_cast<void>(std::memcpy(bytes, values.data(), values.size()));
     for (size_t i = 0; i < values.size() / 8; ++i) {
       uint64_t x = 0;
       std::memcpy(&x, &values[8 * i], 8);

@@ -82,7 +82,12 @@ Vocabulary ReadVocabulary(const SideFiles& files, int64_t rows) {
         ReadJson(files, "tokenizer.json", std::bind_front(&Collector::Take, &collector));
     const std::string type = vocabulary.rules.at("model").value("type", "BPE");
     if (type != "BPE") throw InputError("tokenizer.json has a {} model; only BPE is read", type);
-    const json& added = vocabulary.rules["added_tokens"];
+    json& added = vocabulary.rules["added_tokens"];
+    // The small Gemma 3 has no row for its image token.
+    if (added.is_array()) {
+      std::erase_if(added.get_ref<json::array_t&>(),
+                    [&](const json& token) { return token.at("id") >= rows; });
+    }
     vocabulary.special = ReadSpecialTokens(files, added);
     for (const json& token : added) collector.SetToken(token["id"], token["content"]);
     ReadPrefix(vocabulary.rules["post_processor"], vocabulary.prefix);

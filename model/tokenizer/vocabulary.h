@@ -26,7 +26,8 @@ struct Vocabulary {
   std::vector<nlohmann::json> Steps(const char* section) const;
 };
 
-// An InputError if tokenizer.json is missing or damaged, or has ids from `rows` on.
+// An InputError if tokenizer.json is missing or damaged, or has ids from `rows` on. Added tokens
+// with such ids are left out.
 Vocabulary ReadVocabulary(const SideFiles& files, int64_t rows);
 
 // Appends the ids that a `post_processor` puts before a text.

@@ -273,17 +273,17 @@ def test_each_style_of_tokenizer(quarry, own_model, style):
     tokenizer(style, 256).save(str(own_model / "tokenizer.json"))
     export(quarry, own_model, typed("Q8_0"))
     # Without text that NFC changes, tokens that swallow spaces, or a leading space.
-    texts = [
-        MIXED[0],
-        *MIXED[2:5],
-        "😀 👍🏽",
-        MIXED[9],
-        "<|im_start|>",
-        judge.wikitext("test")[3:50_000].replace("<unk>", ""),
-    ]
-    assert_tokens_match(
-        file_of(quarry, "Q8_0"), own_model, ["a" + text for text in texts[:-2]] + texts[-1:]
-    )
+    texts = ["a" + text for text in (*MIXED[2:5], "😀 👍🏽", MIXED[9])]
+    texts += ["", judge.wikitext("test")[3:50_000].replace("<unk>", "")]
+    if style != "metaspace":
+        texts.append("<|im_start|>user\nhi<s>there")
+    assert_tokens_match(file_of(quarry, "Q8_0"), own_model, texts)
+
+
+def test_an_added_token_without_a_row_is_left_out(quarry):
+    rows = tokenizer("qwen").token_to_id("<new>")
+    export(quarry, make_model(quarry.folder / "model", vocab_size=rows), typed("Q8_0"))
+    assert key_of(file_of(quarry, "Q8_0"), "tokenizer.ggml.tokens")[-1] == "<|im_"
 
 
 def test_the_template_and_the_stops_are_carried(quarry, own_model):

@@ -209,6 +209,7 @@ def test_the_chat_config_is_derived_and_open_to_override(quarry):
     assert changes.items() <= changed.items() and changes.items() <= changed["model_config"].items()
     assert (talk | {"name": "chatml"}).items() <= changed["conv_template"].items()
     assert changed["sliding_window_size"] == -1
+    assert changed["attention_sink_size"] >= 0
 
 
 def test_activations_beyond_fp16_are_refused(quarry, own_model, recipe):
@@ -243,8 +244,20 @@ def test_the_plan_refuses(quarry, variant, keys, words):
     assert_refused_unread(quarry, model, {"format": "mlc"} | keys, words)
 
 
-def test_an_unknown_chat_template_must_be_named(quarry, own_model):
+def test_a_bos_token_that_only_the_template_adds(quarry, own_model):
+    templates = {"chat_template": {"default": "{{ bos_token }}<｜Assistant｜>"}}
+    (own_model / "tokenizer_config.json").write_text(json.dumps(templates))
+    export(quarry, own_model, "mlc")
+    conversation = config_of(quarry.out / "mlc")["conv_template"]
+    assert (conversation["name"], conversation["system_prefix_token_ids"]) == (
+        "deepseek_r1_llama",
+        [1],
+    )
+
+
+@pytest.mark.parametrize("template", ["### Human: {{ messages }}", "<|user|>{{ eos_token }}"])
+def test_an_unknown_chat_template_must_be_named(quarry, own_model, template):
     (own_model / "tokenizer_config.json").write_text("{}")
-    edit_json(own_model / "tokenizer_config.json", chat_template="### Human: {{ messages }}")
+    edit_json(own_model / "tokenizer_config.json", chat_template=template)
     assert_refused_unread(quarry, own_model, "mlc", "'conv_template'")
     export(quarry, own_model, typed("q0f16", conv_template="LM"))

@@ -90,6 +90,18 @@ TEST_F(Layouts, AwqInterleavesOutputsAndStoresZerosAsTheyAre) {
   EXPECT_THAT(Words("qzeros"), Each(0x88888888U));
 }
 
+TEST(QuantizedLayers, KeepTheirGridsAndOpenWithoutTheLastTwoValues) {
+  const TempFolder folder;
+  const fs::path path = folder.path() / "layers";
+  const QuantizedLayers layers = {
+      {"short", RandomLayer({.bits = 3, .group_size = 40, .balanced = true}, 4, 64)},
+      {"whole", RandomLayer({4, 32}, 4, 64)}};
+  WriteQuantizedLayers(path, layers);
+  TensorIndex index = ReadSafetensorsIndex(path);
+  index.at("whole.grid").type.shape = {4};
+  for (const auto& [name, layer] : layers) EXPECT_EQ(ReadQuantizedLayer(index, name), layer);
+}
+
 TEST(BitStream, PutsEachValueAtItsOwnBits) {
   for (const int bits : {2, 3, 4, 8}) {
     std::mt19937 random(bits);

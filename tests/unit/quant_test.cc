@@ -1,8 +1,10 @@
+#include <ATen/ops/cat.h>
 #include <ATen/ops/randint.h>
 #include <ATen/ops/tensor.h>
 #include <ATen/ops/where.h>
 #include <gmock/gmock.h>
 
+#include "model/cpu/narrow.h"
 #include "model/mixture.h"
 #include "model/sizes.h"
 #include "model/tensor_io.h"
@@ -76,6 +78,40 @@ TEST_P(Kernels, RoundAndStepAsAutogradDoes) {
       EXPECT_TRUE(own_shares.equal(shares.sub(shares.grad().sign().mul(kRate))));
       EXPECT_TRUE(found.equal(PlainDequantize(weight, grid, own_offsets, own_shares)));
     }
+  }
+}
+
+TEST_P(Kernels, BalancedGridsWithAShortLastGroupRoundAndStepAsAutogradDoes) {
+  const Grid grid{.bits = 3, .group_size = 40, .balanced = true};
+  const at::Tensor weight = at::randn({24, 96});
+  Rounding rounding(weight, grid);
+  const at::Tensor own_shares = rounding.State().at("ranges").narrow(2, 2, 2);
+  const at::Tensor shares = own_shares.uniform_(0.6, 0.95).clone().requires_grad_();
+  const at::Tensor w = InGroups(weight, grid.group_size);
+  const at::Tensor extremes = at::cat({w.amin(2, true).neg(), w.amax(2, true)}, 2).clamp_min(0);
+  const at::Tensor scale = Half(extremes.mul(shares).amax(2, true).div(3));
+  const at::Tensor expected =
+      Clamp(Round(w.div(scale)), -3, 3).mul(scale).flatten(1).slice(1, 0, 96);
+  EXPECT_TRUE(rounding.Encode().Dequantize().equal(expected));
+  EXPECT_EQ(rounding.Encode().codes.max().item<int>(), 6);
+
+  const at::Tensor gradient = at::randn(weight.sizes());
+  expected.backward(gradient);
+  rounding.Step(gradient, 25, 50, weight.clone());
+  EXPECT_TRUE(own_shares.equal(shares.sub(shares.grad().sign().mul(0.01F))));
+}
+
+TEST_P(Kernels, NarrowFloatsAreLibtorchs) {
+  const at::Tensor floats = at::randn({1003}).pow(7);
+  for (const auto& [narrow, type] :
+       {std::pair(Narrow::kHalf, at::kHalf), {Narrow::kBfloat, at::kBFloat16}}) {
+    const at::Tensor shortened = floats.new_empty(floats.sizes(), type);
+    const at::Tensor widened = floats.clone();
+    const std::span values(widened.data_ptr<float>(), widened.numel());
+    Shorten(narrow, values, static_cast<uint16_t*>(shortened.data_ptr()));
+    Widen(narrow, static_cast<uint16_t*>(shortened.data_ptr()), values);
+    EXPECT_TRUE(shortened.equal(floats.to(type)));
+    EXPECT_TRUE(widened.equal(shortened.to(at::kFloat)));
   }
 }
 

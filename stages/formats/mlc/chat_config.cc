@@ -46,7 +46,8 @@ Json Sizes(const proto::Output& keys, const ModelConfig& config) {
           {"sliding_window_size", slides ? reach : kUnused},
           {"prefill_chunk_size",
            keys.has_prefill_chunk_size() ? keys.prefill_chunk_size() : usual_chunk},
-          {"attention_sink_size", slides ? 4 : kUnused},
+          // MLC's Mistral refuses a negative one, even without a window.
+          {"attention_sink_size", config.family == "mistral" ? 4 : kUnused},
           {"tensor_parallel_shards", 1},
           {"pipeline_parallel_stages", 1}};
 }
@@ -66,8 +67,9 @@ Json ModelSection(const ModelConfig& config, const Json& sizes) {
                 {"tie_word_embeddings", a.tied && type != "mistral"},
                 {"max_batch_size", 128}};
   model.update(sizes);
-  if (type != "mistral") model.erase("sliding_window_size");
-  if (sizes["sliding_window_size"] == kUnused) model.erase("attention_sink_size");
+  for (const char* key : {"sliding_window_size", "attention_sink_size"}) {
+    if (type != "mistral") model.erase(key);
+  }
   model[type.starts_with("qwen") ? "rope_theta" : "position_embedding_base"] = rope.theta;
   if (type == "llama") model["rope_scaling"] = nullptr;
   if (rope.type == "llama3") {

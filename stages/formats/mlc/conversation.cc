@@ -23,6 +23,8 @@ struct Style {
   std::string system_message = "You are a helpful assistant.";
   // The system's text opens the user's first turn.
   bool inside_turn = false;
+  // Empty if there is no such role.
+  std::string tool;
 };
 
 std::vector<Style> Styles() {
@@ -39,9 +41,18 @@ std::vector<Style> Styles() {
   const auto llama3 = [](const char* name) {
     const std::string start = "<|start_header_id|>";
     const std::string end = "<|end_header_id|>\n\n";
-    return Style{
+    Style style{
         name, start + "system" + end, "<|eot_id|>", start + "user", start + "assistant", end,
         end,  {"<|eot_id|>"}};
+    style.tool = start + "ipython";
+    return style;
+  };
+  const auto deepseek = [](const char* name) {
+    return Style{.name = name,
+                 .user = "<｜User｜>",
+                 .assistant = "<｜Assistant｜>",
+                 .ends = {"", "<｜end▁of▁sentence｜>"},
+                 .system_message = ""};
   };
   return {chatml("chatml"),
           chatml("qwen2"),
@@ -50,6 +61,8 @@ std::vector<Style> Styles() {
           chatml("qwen3_5_nothink", "\n<think>\n\n</think>\n"),
           llama3("llama-3"),
           llama3("llama-3_1"),
+          deepseek("deepseek_r1_qwen"),
+          deepseek("deepseek_r1_llama"),
           {.name = "llama-2",
            .before_system = "[INST] <<SYS>>\n",
            .after_system = "\n<</SYS>>\n\n",
@@ -57,7 +70,8 @@ std::vector<Style> Styles() {
            .assistant = "[/INST]",
            .after_role = " ",
            .ends = {" ", " </s>"},
-           .inside_turn = true},
+           .inside_turn = true,
+           .tool = "[INST]"},
           {.name = "mistral_default",
            .before_system = "[INST] ",
            .user = "[INST]",
@@ -65,12 +79,14 @@ std::vector<Style> Styles() {
            .after_role = " ",
            .ends = {" ", "</s>"},
            .system_message = "",
-           .inside_turn = true},
+           .inside_turn = true,
+           .tool = "[INST]"},
           {"zephyr", "<|system|>\n", "</s>\n", "<|user|>", "<|assistant|>", "\n", "\n", {"</s>\n"}},
           {.name = "LM", .ends = {""}, .system_message = ""}};
 }
 
-std::string Recognize(const std::string& jinja, const std::string& family) {
+std::string Recognize(const std::string& jinja, const std::string& family,
+                      const Vocabulary& vocabulary) {
   const auto has = [&](const char* text) { return jinja.find(text) != std::string::npos; };
   if (jinja.empty()) return "LM";
   if (has("<|im_start|>") && !has("<|im_sep|>")) {
@@ -80,7 +96,9 @@ std::string Recognize(const std::string& jinja, const std::string& family) {
   }
   if (has("<|start_header_id|>")) return "llama-3";
   if (has("[INST]")) return has("<<SYS>>") ? "llama-2" : "mistral_default";
-  if (has("<|user|>") && !has("<|end|>")) return "zephyr";
+  if (has("<｜Assistant｜>")) return family == "llama" ? "deepseek_r1_llama" : "deepseek_r1_qwen";
+  if (has("<|user|>") && !has("<|end|>") && std::ranges::count(vocabulary.tokens, "</s>") > 0)
+    return "zephyr";
   throw InputError(
       "format mlc cannot hold the model's chat template, which is of no kind that Quarry knows; "
       "give the output a 'conv_template', such as chatml, or LM for none");
@@ -110,7 +128,7 @@ nlohmann::ordered_json Conversation(const proto::Output& keys, const ModelConfig
   const std::string jinja = ReadChatTemplate(files);
   const std::string name = keys.has_conv_template()
                                ? Choose("conv_template", keys.conv_template(), names)
-                               : Recognize(jinja, config.family);
+                               : Recognize(jinja, config.family, vocabulary);
   const Style& style = *std::ranges::find(styles, name, &Style::name);
 
   std::vector<int64_t> stops(keys.stop_token_ids().begin(), keys.stop_token_ids().end());
@@ -127,14 +145,22 @@ nlohmann::ordered_json Conversation(const proto::Output& keys, const ModelConfig
   }
 
   using Json = nlohmann::ordered_json;
+  Json prefix = vocabulary.prefix.empty() ? Json() : Json(vocabulary.prefix);
+  if (prefix.is_null() && vocabulary.special.bos && jinja.find("bos_token") != std::string::npos) {
+    prefix = Json::array({*vocabulary.special.bos});
+  }
+  Json roles = {{"user", style.user}, {"assistant", style.assistant}};
+  if (!style.tool.empty()) roles["tool"] = style.tool;
+  std::string system = keys.has_system_message()
+                           ? keys.system_message()
+                           : OwnSystemMessage(jinja).value_or(style.system_message);
+  if (style.inside_turn && style.after_system.empty() && !system.empty()) system += "\n\n";
   return {{"name", name},
           {"system_template", style.before_system + "{system_message}" + style.after_system},
-          {"system_message", keys.has_system_message()
-                                 ? keys.system_message()
-                                 : OwnSystemMessage(jinja).value_or(style.system_message)},
-          {"system_prefix_token_ids", vocabulary.prefix.empty() ? Json() : Json(vocabulary.prefix)},
+          {"system_message", system},
+          {"system_prefix_token_ids", prefix},
           {"add_role_after_system_message", !style.inside_turn},
-          {"roles", {{"user", style.user}, {"assistant", style.assistant}}},
+          {"roles", roles},
           {"role_templates",
            {{"user", "{user_message}"},
             {"assistant", "{assistant_message}"},

@@ -98,14 +98,7 @@ json TokenizerConfig(const SideFiles& files, int64_t context) {
   config["model_max_length"] = context;
 
   // One template, not several by name.
-  json chosen = config["chat_template"];
-  if (chosen.is_array()) {
-    const auto found = std::ranges::find_if(
-        chosen, [](const json& own) { return own.contains("name") && own["name"] == "default"; });
-    chosen = found == chosen.end() ? json() : found->value("template", json());
-  } else if (chosen.is_object()) {
-    chosen = chosen.value("default", json());
-  }
+  const json chosen = DefaultTemplate(config["chat_template"]);
   config.erase("chat_template");
   if (chosen.is_string()) config["chat_template"] = chosen;
   return config;
