@@ -15,4 +15,10 @@ class InputError : public std::runtime_error {
       : std::runtime_error(std::format(format, std::forward<Args>(args)...)) {}
 };
 
+// The coordinator or the store cannot serve just now, and the same call may work later.
+class Unavailable : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
 }  // namespace quarry

@@ -83,10 +83,6 @@ void File::Sync() const {
   if (fsync(descriptor_) != 0) Fail("sync", path_);
 }
 
-void File::ReadAhead(uint64_t offset, uint64_t count) const {
-  readahead(descriptor_, static_cast<off_t>(offset), count);
-}
-
 void File::StartWriteback() const { sync_file_range(descriptor_, 0, 0, SYNC_FILE_RANGE_WRITE); }
 
 void File::DropFromCache() const { posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED); }
@@ -121,6 +117,19 @@ std::string FileStamp(const fs::path& path) {
   if (stat(path.c_str(), &status) != 0) Fail("find", path);
   return std::format("{}-{}-{}.{}-{}.{}", status.st_ino, status.st_size, status.st_mtim.tv_sec,
                      status.st_mtim.tv_nsec, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+}
+
+bool IsNoRoom(const std::exception& error) {
+  const auto* system = dynamic_cast<const std::system_error*>(&error);
+  return system != nullptr &&
+         (system->code().value() == ENOSPC || system->code().value() == EDQUOT);
+}
+
+double FileAge(const fs::path& path) {
+  std::error_code gone;
+  const auto written = fs::last_write_time(path, gone);
+  return gone ? 0
+              : std::chrono::duration<double>(fs::file_time_type::clock::now() - written).count();
 }
 
 void RenameDurably(const fs::path& from, const fs::path& to) {

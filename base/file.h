@@ -32,9 +32,8 @@ class File {
   void WriteFrom(uint64_t offset, const File& other) const;
   void Sync() const;
 
-  // Hints, which let the disk or the network work while the caller computes. ReadAhead brings a
-  // range into the page cache; StartWriteback leaves less for a later Sync to wait for.
-  void ReadAhead(uint64_t offset, uint64_t count) const;
+  // Hints. StartWriteback lets the disk work while the caller computes, and so leaves less for a
+  // later Sync to wait for.
   void StartWriteback() const;
   void DropFromCache() const;
 
@@ -55,6 +54,12 @@ void WriteFile(const fs::path& path, std::string_view content);
 
 // Changes whenever the file is written or replaced, so it can stand in for hashing it again.
 std::string FileStamp(const fs::path& path);
+
+// Whether the error says that a disk or a quota is full.
+bool IsNoRoom(const std::exception& error);
+
+// Seconds since the file was last written.
+double FileAge(const fs::path& path);
 
 // Syncs `from`, renames it and syncs the folder: after a crash, `to` is whole or as it was.
 void RenameDurably(const fs::path& from, const fs::path& to);

@@ -5,6 +5,7 @@
 
 #include "bench/memory_ledger.h"
 #include "coordinator/scheduler.h"
+#include "store/blob_store.h"
 
 namespace quarry {
 namespace {
@@ -45,7 +46,7 @@ class Simulation {
   }
 
   void Claim(const std::string& name, Worker& worker) {
-    worker.assignment = scheduler_.Claim(name);
+    worker.assignment = scheduler_.Claim({name});
     if (!worker.assignment) return;
     const proto::Job& job = worker.assignment->job();
     uint64_t bytes = job.source_bytes();
@@ -68,6 +69,7 @@ class Simulation {
     }
     events_.emplace(Move(bytes), [&, outcome] {
       scheduler_.Finish(assignment.job().key(), assignment.token(), outcome);
+      scheduler_.Commit();
       worker.assignment.reset();
       uint64_t alive = 0;
       ledger_.Scan("result/", "", [&](const std::string& key, const std::string&) {

@@ -10,11 +10,9 @@
 #include "cli/plan_view.h"
 #include "cli/run_view.h"
 #include "cli/table.h"
-#include "coordinator/coordinator.h"
+#include "cli/upload.h"
 #include "coordinator/plan/planner.h"
 #include "recipe/recipe.h"
-#include "worker/memory.h"
-#include "worker/worker.h"
 
 namespace quarry {
 namespace {
@@ -34,6 +32,14 @@ RunStatus WatchToEnd(Client& client, const std::string& id,
     show(news);
     if (news.status().state() != RunStatus::RUNNING) return news.status();
   }
+}
+
+proto::SubmitRequest Request(const std::string& id, const Arguments& arguments) {
+  proto::SubmitRequest request;
+  request.set_id(id);
+  if (arguments.priority) request.mutable_urgency()->set_priority(*arguments.priority);
+  if (arguments.share) request.mutable_urgency()->set_share(*arguments.share);
+  return request;
 }
 
 int Started(Client& client, RunStatus status, const Arguments& arguments) {
@@ -91,41 +97,22 @@ int PlanCommand(const Arguments& arguments) {
   return 0;
 }
 
-int CoordinatorCommand(const Arguments& arguments) {
-  CatchInterrupts();
-  const Home home;
-  std::optional<File> lock = home.TryLock();
-  // A coordinator that was just killed, or a client's look at the lock, lets go in a moment.
-  for (int i = 0; !lock && i < 20 && Sleep(milliseconds(50)); ++i) lock = home.TryLock();
-  if (!lock) {
-    throw InputError("another quarry is using {}; stop it, or set QUARRY_HOME to another folder",
-                     home.root().string());
-  }
-  const Coordinator coordinator(home, arguments.listen, {.lease_seconds = arguments.lease_seconds});
-  std::cerr << "quarry: coordinator listening on " + coordinator.address() + '\n';
-  while (Sleep(std::chrono::seconds(1))) {
-  }
-  return 0;
-}
-
-int WorkerCommand(const Arguments& arguments) {
-  CatchInterrupts();
-  Client client(Home(), arguments.coordinator);
-  const bool limited = arguments.memory_bytes > 0;
-  RunWorker(client, {ThreadsPerWorker(arguments), arguments.save_seconds,
-                     limited ? arguments.memory_bytes : MachineMemory(), limited});
-  return 0;
-}
-
 int SubmitCommand(const Arguments& arguments) {
-  const proto::Recipe recipe = LoadRecipe(arguments.recipe, arguments.settings);
+  proto::SubmitRequest request = Request(NewRunId(), arguments);
+  *request.mutable_recipe() = LoadRecipe(arguments.recipe, arguments.settings);
   Client client(Home(), arguments.coordinator);
-  return Started(client, client.Submit(NewRunId(), recipe), arguments);
+  UploadFiles(client, request);
+  return Started(client, client.Submit(request), arguments);
 }
 
 int ResumeCommand(const Arguments& arguments) {
   Client client(Home(), arguments.coordinator);
-  return Started(client, client.Resume(arguments.run), arguments);
+  proto::SubmitRequest request = Request(arguments.run, arguments);
+  if (!arguments.settings.empty()) {
+    *request.mutable_recipe() = ChangeRecipe(client.GetRecipe(arguments.run), arguments.settings);
+    UploadFiles(client, request);
+  }
+  return Started(client, client.Resume(request), arguments);
 }
 
 int StatusCommand(const Arguments& arguments) {
@@ -160,7 +147,13 @@ int FetchCommand(const Arguments& arguments) {
   const RunStatus status = client.Watch(arguments.run, 0, milliseconds(0)).status();
   RequireDone(status);
   for (const auto& output : status.outputs()) CheckDestination(arguments.out, output.name());
-  Deliver({client}, status, arguments.out);
+  try {
+    Deliver({client}, status, arguments.out);
+  } catch (const DamagedBlob& error) {
+    client.CheckBlob(error.blob());
+    throw std::runtime_error(
+        std::format("{}; `quarry resume {}` makes it again", error.what(), arguments.run));
+  }
   std::cout << (arguments.json ? ReportJson(status) : ResultText(status, arguments.out));
   return 0;
 }

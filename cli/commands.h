@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/file.h"
+#include "coordinator/coordinator.h"
 #include "proto/run.pb.h"
 #include "rpc/client.h"
 
@@ -17,7 +18,15 @@ struct Arguments {
   std::string run;
   fs::path out;
   std::string coordinator;
-  std::string listen = kDefaultAddress;
+  CoordinatorOptions serving{.listen = kDefaultAddress};
+  std::optional<int32_t> priority;
+  std::optional<uint32_t> share;
+  // For certify, backup and restore.
+  std::vector<std::string> hosts;
+  fs::path file;
+  // For gc.
+  std::optional<uint64_t> keep_bytes;
+  double grace_seconds = kGraceSeconds;
   std::string device = "cpu";
   // Zero: `quarry run` chooses.
   int workers = 0;
@@ -26,7 +35,10 @@ struct Arguments {
   // A limit on each worker's jobs. Zero: none.
   uint64_t memory_bytes = 0;
   double save_seconds = 60;
-  double lease_seconds = 15;
+  fs::path cache;
+  uint64_t cache_limit = 50'000'000'000;
+  double drain_seconds = 25;
+  double idle_seconds = 0;
   bool json = false;
   bool wait = false;
   bool follow = false;
@@ -46,10 +58,22 @@ int LogsCommand(const Arguments& arguments);
 int CancelCommand(const Arguments& arguments);
 int ResumeCommand(const Arguments& arguments);
 int FetchCommand(const Arguments& arguments);
+int CertifyCommand(const Arguments& arguments);
+int HealthCommand(const Arguments& arguments);
+int GcCommand(const Arguments& arguments);
+int BackupCommand(const Arguments& arguments);
+int RestoreCommand(const Arguments& arguments);
 
 // Shared by the commands above.
 
 std::string NewRunId();
+
+// Waits for a process that was just killed, and with `queues` for another `quarry run` too. An
+// InputError if a coordinator has the home.
+File LockHome(const Home& home, bool queues);
+// For a coordinator that serves one command, with the home locked.
+CoordinatorOptions PrivateCoordinator();
+
 int ThreadsPerWorker(const Arguments& arguments);
 
 // Shows a run's progress until it ends, calling `between` at every turn. Throws Interruption.

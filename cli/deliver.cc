@@ -4,16 +4,17 @@
 #include <unistd.h>
 
 #include <cstdio>
-#include <future>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "base/crash_point.h"
 #include "base/digest.h"
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/threads.h"
 #include "cli/run_view.h"
 #include "hub/client.h"
+#include "store/blob_writer.h"
 #include "store/pieces.h"
 #include "store/scratch.h"
 
@@ -59,29 +60,17 @@ std::string Mark(const Pieces& pieces, const fs::path& path) {
   return fs::exists(path) ? Content(pieces) + " " + FileStamp(path) : "missing";
 }
 
-// Hands `keep` each run of a blob's bytes in turn.
-void Download(Client& client, const proto::Blob& blob,
-              const std::function<void(std::string_view)>& keep) {
-  // Each chunk is kept while the next is fetched.
-  std::future<void> kept = std::async(std::launch::deferred, [] {});
-  for (uint64_t done = 0; done < blob.size();) {
-    std::string chunk = client.ReadBlob(blob, done);
-    done += chunk.size();
-    kept.get();
-    kept = std::async(std::launch::async, keep, std::move(chunk));
-  }
-  kept.get();
-}
-
-void ReadNearby(const fs::path& path, const std::function<void(std::string_view)>& keep) {
+void ReadNearby(const BlobStore& store, const proto::Blob& blob, BlobWriter& writer) {
+  // It stays in the core's cache from reading to hashing.
   constexpr uint64_t kChunk = 256 << 10;
-  const File file = File::Open(path);
+  if (!store.Has(blob)) throw DamagedBlob(blob);
+  const File file = File::Open(store.Path(blob));
   std::string chunk;
-  for (uint64_t done = 0, size = file.size(); done < size; done += kChunk) {
+  for (uint64_t done = 0; done < blob.size(); done += kChunk) {
     if (Interrupted() != 0) throw Interruption();
-    chunk.resize(std::min(kChunk, size - done));
+    chunk.resize(std::min(kChunk, blob.size() - done));
     file.Read(done, std::as_writable_bytes(std::span(chunk)));
-    keep(chunk);
+    writer.Write(chunk);
   }
   // The copy can have its memory.
   file.DropFromCache();
@@ -94,24 +83,17 @@ struct Transfer {
 };
 
 void Copy(const Origin& origin, const Transfer& transfer) {
-  constexpr uint64_t kWritebackBytes = 4 << 20;
-  const auto& [blob, path, start] = transfer;
-  const File file(path, O_WRONLY);
-  Hasher hasher;
-  uint64_t done = 0;
-  const auto keep = [&](std::string_view chunk) {
-    file.Write(start + done, std::as_bytes(std::span(chunk)));
-    hasher.Update(chunk);
-    done += chunk.size();
-    if (done % kWritebackBytes == 0 || done == blob.size()) file.StartWriteback();
-  };
-  origin.store != nullptr ? ReadNearby(origin.store->Path(blob), keep)
-                          : Download(origin.client, blob, keep);
-  if (hasher.Finish() != blob.digest()) {
-    throw std::runtime_error(std::format(
-        "the stored copy of {} is damaged; delete store/blobs/{} in QUARRY_HOME and run again",
-        path.filename().string(), blob.digest()));
+  const proto::Blob& blob = transfer.blob;
+  BlobWriter writer(File(transfer.path, O_WRONLY), transfer.offset);
+  if (origin.store != nullptr) {
+    ReadNearby(*origin.store, blob, writer);
+  } else {
+    writer.Receive(blob.size(), [&](uint64_t offset) {
+      if (Interrupted() != 0) throw Interruption();
+      return origin.client.ReadBlob(blob, offset);
+    });
   }
+  if (writer.Finish() != blob.digest()) throw DamagedBlob(blob);
 }
 
 void CopyAll(const Origin& origin, const std::map<std::string, Pieces>& files,
@@ -184,6 +166,7 @@ void DeliverOutput(const Origin& origin, const proto::FinishedOutput& output,
 
   ReplaceFile(manifest, nlohmann::json(ours).dump());
   fs::remove(folder / "report.json");
+  CrashPoint("before-deliver");
   // Exchanging leaves no moment without the folder, but not every file system can.
   if (fs::exists(target) &&
       renameat2(AT_FDCWD, fresh.c_str(), AT_FDCWD, target.c_str(), RENAME_EXCHANGE) == 0) {
@@ -192,6 +175,7 @@ void DeliverOutput(const Origin& origin, const proto::FinishedOutput& output,
     if (fs::exists(target)) fs::rename(target, scratch.path() / "old");
     RenameDurably(fresh, target);
   }
+  CrashPoint("after-deliver");
   ReplaceFile(manifest, nlohmann::json(current()).dump());
 }
 

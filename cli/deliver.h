@@ -22,6 +22,7 @@ void CheckDestination(const fs::path& folder, const std::string& name);
 // Writes a run's log to `folder` and, if the run is done, its outputs and report.json. Each output
 // is complete or absent whenever the process dies. One that is there already is not copied again,
 // files that the user has added to it stay, and those that the user has changed move to edited/.
+// Throws DamagedBlob.
 void Deliver(const Origin& origin, const proto::RunStatus& status, const fs::path& folder);
 
 }  // namespace quarry

@@ -4,7 +4,6 @@
 #include <iostream>
 #include <list>
 
-#include "base/digest.h"
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/text.h"
@@ -30,7 +29,7 @@ class WorkerPool {
         size_(arguments.workers),
         words_({"worker", "--coordinator", coordinator.address(), "--threads",
                 std::to_string(ThreadsPerWorker(arguments)), "--save-every",
-                std::to_string(arguments.save_seconds)}) {
+                std::to_string(arguments.save_seconds), "--drain", "2"}) {
     if (arguments.memory_bytes > 0) {
       words_.insert(words_.end(), {"--memory", std::to_string(arguments.memory_bytes)});
     }
@@ -49,7 +48,8 @@ class WorkerPool {
       const std::optional<Process::Exit> exit = worker.Poll();
       if (!exit) return false;
       if (!exit->by_signal && exit->code != 0) throw std::runtime_error("a worker cannot run");
-      coordinator_.LoseWorker(WorkerName(worker.id()));
+      coordinator_.Call(
+          [&](Scheduler& scheduler) { scheduler.LoseWorker(WorkerName(worker.id())); });
       return true;
     });
     while (std::ssize(workers_) < size_) workers_.emplace_back(SiblingProgram("quarry"), words_);
@@ -82,24 +82,6 @@ Arguments FitWorkers(Arguments arguments, const proto::Plan& plan) {
   return arguments;
 }
 
-File LockHome(const Home& home) {
-  for (int tries = 0;; ++tries) {
-    if (std::optional<File> lock = home.TryLock()) return std::move(*lock);
-    // A process that was just killed lets go in a moment.
-    constexpr int kPatience = 20;
-    if (const auto address = home.AnnouncedAddress(); address && tries >= kPatience) {
-      throw InputError(
-          "a coordinator at {} is using {}; use `quarry submit`, or set QUARRY_HOME to another "
-          "folder",
-          *address, home.root().string());
-    }
-    if (tries == kPatience) {
-      std::cerr << "quarry: waiting for the other `quarry run` in " << home.root().string() << '\n';
-    }
-    if (!Sleep(std::chrono::milliseconds(50))) throw Interruption();
-  }
-}
-
 }  // namespace
 
 int RunCommand(const Arguments& arguments) {
@@ -107,30 +89,38 @@ int RunCommand(const Arguments& arguments) {
   const fs::path out =
       arguments.out.empty() ? "quarry-out" / arguments.recipe.stem() : arguments.out;
   const Home home;
-  const File lock = LockHome(home);
+  const File lock = LockHome(home, /*queues=*/true);
   // Planning can take long over new files, and until it is done there is nothing to stop in order.
   const proto::Plan plan = MakePlan(recipe, home.root());
   for (const proto::PlannedOutput& output : plan.outputs()) CheckDestination(out, output.name());
 
   CatchInterrupts();
-  // Workers that die are noticed at once, so leases need not run out on a machine that was paused.
-  Coordinator coordinator(home, "unix-abstract:quarry-" + RandomHex(16),
-                          {.lease_seconds = 600, .attached = true});
+  Coordinator coordinator(home, PrivateCoordinator());
   Client client(home, coordinator.address());
-  const std::string id = NewRunId();
-  proto::RunStatus status = client.Submit(id, plan.recipe());
-  if (status.state() == proto::RunStatus::RUNNING) {
+  const BlobStore store(home.store());
+  proto::SubmitRequest request;
+  request.set_id(NewRunId());
+  *request.mutable_recipe() = plan.recipe();
+  proto::RunStatus status = client.Submit(request);
+  for (std::set<std::string> remade;; status = client.Resume(request)) {
     try {
-      WorkerPool pool(coordinator, FitWorkers(arguments, plan));
-      status = Follow(client, id, [&] { pool.Replenish(); });
+      if (status.state() == proto::RunStatus::RUNNING) {
+        WorkerPool pool(coordinator, FitWorkers(arguments, plan));
+        status = Follow(client, request.id(), [&] { pool.Replenish(); });
+      }
+      Deliver({client, &store}, status, out);
+      break;
     } catch (const Interruption&) {
-      Deliver({client}, client.Cancel(id), out);
+      if (status.state() == proto::RunStatus::RUNNING)
+        Deliver({client}, client.Cancel(request.id()), out);
       std::cerr << "quarry: stopped; the same command goes on from here\n";
       return 128 + Interrupted();
+    } catch (const DamagedBlob& error) {
+      if (!remade.insert(error.blob().digest()).second) throw;
+      std::cerr << std::format("quarry: {}, and is made again\n", error.what());
+      client.CheckBlob(error.blob());
     }
   }
-  const BlobStore store(home.store());
-  Deliver({client, &store}, status, out);
   if (arguments.json) std::cout << ReportJson(status);
   RequireDone(status);
   if (!arguments.json) std::cout << ResultText(status, out);

@@ -37,10 +37,32 @@ class Declare {
     return *this;
   }
 
-  Declare& Recipe() {
-    command_.add_option("--set", arguments_.settings, "Override a key: quantize.scheme=W8A16")
-        ->allow_extra_args(false);
-    return Required("recipe", arguments_.recipe, "A YAML recipe");
+  // In bytes, written as 8GB.
+  template <typename T>
+  Declare& Size(const char* name, T& value, const char* help, const CLI::Validator& check = {}) {
+    command_.add_option(name, value, help)
+        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
+        ->check(check)
+        ->type_name("SIZE");
+    return *this;
+  }
+
+  template <typename T>
+  Declare& Repeated(const char* name, std::vector<T>& values, const char* help) {
+    command_.add_option(name, values, help)->allow_extra_args(false);
+    return *this;
+  }
+
+  Declare& Set() {
+    return Repeated("--set", arguments_.settings, "Override a key: quantize.scheme=W8A16");
+  }
+  Declare& Recipe() { return Set().Required("recipe", arguments_.recipe, "A YAML recipe"); }
+
+  Declare& Urgency() {
+    return Option("--priority", arguments_.priority, "Runs of a higher one go first (default: 0)")
+        .Option("--share", arguments_.share,
+                "Its share of the workers, among runs of one priority (default: 1)",
+                CLI::Range(1, 1000));
   }
 
   Declare& Cluster() {
@@ -52,13 +74,11 @@ class Declare {
   }
 
   Declare& Work() {
-    command_
-        .add_option("--memory", arguments_.memory_bytes,
-                    "The most that each worker's jobs may use, such as 8GB (default: no limit)")
-        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true))
-        ->check(CLI::Range(100'000'000ULL, 1ULL << 60));
-    return Option("--threads", arguments_.threads,
-                  "Threads for each worker (default: share all cores)", CLI::Range(1, 4096))
+    return Size("--memory", arguments_.memory_bytes,
+                "The most that each worker's jobs may use, such as 8GB (default: no limit)",
+                CLI::Range(100'000'000ULL, 1ULL << 60))
+        .Option("--threads", arguments_.threads,
+                "Threads for each worker (default: share all cores)", CLI::Range(1, 4096))
         .Option("--save-every", arguments_.save_seconds,
                 "Seconds between a job's saves of its state (default: 60)", CLI::NonNegativeNumber);
   }
@@ -92,17 +112,42 @@ int Main(int argc, char** argv) {
       .Work()
       .Json();
   add("plan", "Show what a recipe would do", PlanCommand).Recipe().Json();
+  CoordinatorOptions& serving = a.serving;
   add("coordinator", "Serve runs to workers", CoordinatorCommand)
-      .Option("--listen", a.listen, "A loopback HOST:PORT (default: 127.0.0.1:7463)")
-      .Option("--lease", a.lease_seconds,
+      .Option("--listen", serving.listen,
+              "HOST:PORT; any but loopback uses TLS (default: 127.0.0.1:7463)")
+      .Option("--secrets", serving.secrets, "What `certify` wrote (default: in QUARRY_HOME)",
+              CLI::ExistingDirectory)
+      .Option("--store", serving.store,
+              "A shared folder or s3://BUCKET/PREFIX (default: stream from QUARRY_HOME)")
+      .Size("--store-limit", serving.scheduler.store_limit,
+            "Past this, drop the results that were used longest ago (default: none)")
+      .Repeated("--allow-path", serving.roots, "A folder whose files submitters' recipes may name")
+      .Option("--metrics", serving.metrics, "HOST:PORT for Prometheus (default: none)")
+      .Option("--lease", serving.scheduler.lease_seconds,
               "Seconds of silence after which a worker's job goes to another (default: 15)",
-              CLI::Range(1.0, 86400.0));
+              CLI::Range(1.0, 86400.0))
+      .Option("--stall", serving.scheduler.stall_seconds,
+              "Seconds without progress after which a job is started again (default: 1800)",
+              CLI::Range(1.0, 1e7))
+      .Flag("--json", a.json, "Print each event as a line of JSON");
   add("worker", "Claim and run a coordinator's jobs", WorkerCommand)
       .Cluster()
       .Option("--device", a.device, "Where to compute", CLI::IsMember({"cpu"}))
-      .Work();
+      .Work()
+      .Option("--cache", a.cache,
+              "A folder for downloads and working files (default: in QUARRY_HOME)")
+      .Size("--cache-limit", a.cache_limit,
+            "The most that it keeps there between jobs (default: 50GB)")
+      .Option("--drain", a.drain_seconds,
+              "Seconds for a job to save its state after SIGTERM (default: 25)",
+              CLI::NonNegativeNumber)
+      .Option("--idle-exit", a.idle_seconds, "Stop after this many seconds without a job",
+              CLI::NonNegativeNumber)
+      .Flag("--json", a.json, "Print each event as a line of JSON");
   add("submit", "Give a recipe to a coordinator, and print the run's id", SubmitCommand)
       .Recipe()
+      .Urgency()
       .Cluster()
       .Wait()
       .Json();
@@ -114,11 +159,31 @@ int Main(int argc, char** argv) {
       .Run()
       .Flag("-f,--follow", a.follow, "Go on until the run ends");
   add("cancel", "Stop a run, keeping what it has computed", CancelCommand).Run().Json();
-  add("resume", "Go on with a failed or cancelled run", ResumeCommand).Run().Wait().Json();
+  add("resume", "Go on with a failed or cancelled run", ResumeCommand)
+      .Run()
+      .Set()
+      .Urgency()
+      .Wait()
+      .Json();
   add("fetch", "Copy a finished run's results", FetchCommand)
       .Run()
       .Required("--out", a.out, "Where to put them")
       .Json();
+  add("certify", "Make a cluster's certificate and tokens", CertifyCommand)
+      .Required("hosts", a.hosts, "The names or addresses by which the coordinator is reached")
+      .Option("--out", a.out, "Where to put them (default: in QUARRY_HOME)");
+  add("health", "Succeed if the coordinator answers", HealthCommand).Cluster();
+  add("gc", "Free what the store need not hold", GcCommand)
+      .Size("--keep", a.keep_bytes, "Also drop results that no running run has, down to this size")
+      .Option("--grace", a.grace_seconds, "Seconds for which a new blob is spared (default: 3600)",
+              CLI::NonNegativeNumber)
+      .Cluster()
+      .Json();
+  add("backup", "Copy the ledger to a file", BackupCommand)
+      .Required("file", a.file, "Where to put it")
+      .Cluster();
+  add("restore", "Fill an empty ledger from a backup", RestoreCommand)
+      .Required("file", a.file, "The backup");
 
   try {
     app.parse(argc, argv);

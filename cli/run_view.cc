@@ -112,6 +112,12 @@ Json Report(const RunStatus& status) {
                                  {"fraction", job.fraction()},
                                  {"loss", job.has_loss() ? Json(job.loss()) : Json()}});
   }
+  for (const std::string& why : status.waiting()) report["waiting"].push_back(why);
+  for (const proto::ParkedJob& job : status.parked()) {
+    report["parked"].push_back(
+        {{"job", job.label()},
+         {"history", std::vector(job.history().begin(), job.history().end())}});
+  }
   for (const proto::FinishedOutput& output : status.outputs()) {
     report["outputs"].push_back({{"name", output.name()},
                                  {"format", output.format()},
@@ -140,7 +146,9 @@ void ProgressView::Show(const proto::WatchReply& news) {
     // The caller reports the error that ends a run.
     if (&line == &*news.log().rbegin() && !status.error().empty()) break;
     const bool notable = line.find(" note: ") != std::string::npos ||
-                         line.find(": will be retried: ") != std::string::npos;
+                         line.find(": will be re") != std::string::npos ||
+                         line.find(": waits: ") != std::string::npos ||
+                         line.find(": is parked ") != std::string::npos;
     if (!live_ || notable) text += Printable(line) + '\n';
   }
   if (live_) {
@@ -166,6 +174,11 @@ std::string StatusText(const RunStatus& status) {
                 {"Model", status.model()},
                 {"State", StateName(status) + ", " + Headline(status)}};
   if (!status.error().empty()) head.push_back({"Error", status.error()});
+  for (const std::string& why : status.waiting()) head.push_back({"Waiting", why});
+  for (const proto::ParkedJob& job : status.parked()) {
+    head.push_back({"Parked", job.label()});
+    for (const std::string& attempt : job.history()) head.push_back({"", "  " + attempt});
+  }
   return FormatTable(head) +
          (status.state() == RunStatus::DONE ? ResultText(status, {}) : StageRows(status));
 }

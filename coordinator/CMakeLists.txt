@@ -1,7 +1,9 @@
+find_package(OpenSSL REQUIRED)
 find_package(RocksDB CONFIG REQUIRED)
 
 quarry_library(quarry_scheduler
-  SOURCES job_table.cc run_graph.cc scheduler.cc
+  SOURCES backup.cc desk.cc job_table.cc roster.cc run_graph.cc scheduler/leases.cc
+          scheduler/reports.cc scheduler/runs.cc scheduler/storage.cc
   LINKS quarry_store)
 
 quarry_library(quarry_planner
@@ -10,5 +12,7 @@ quarry_library(quarry_planner
   LINKS quarry_formats quarry_scheduler)
 
 quarry_library(quarry_coordinator
-  SOURCES coordinator.cc rocks_ledger.cc service.cc
-  LINKS quarry_planner quarry_rpc RocksDB::rocksdb-shared)
+  SOURCES access.cc collect.cc coordinator.cc fetcher.cc metrics.cc receiver.cc rocks_ledger.cc
+          service.cc uploads.cc
+  LINKS quarry_outcome quarry_planner quarry_recipe quarry_rpc quarry_s3 OpenSSL::SSL
+        RocksDB::rocksdb-shared)

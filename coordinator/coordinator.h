@@ -2,24 +2,44 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "coordinator/scheduler.h"
 #include "rpc/home.h"
 
 namespace quarry {
 
+// For blobs that nothing refers to; see CollectRequest.
+inline constexpr double kGraceSeconds = 3600;
+
+struct CoordinatorOptions {
+  // HOST:PORT, where port 0 takes a free one, or a Unix socket. Any but a local one has TLS.
+  std::string listen;
+  // The same for metrics. Empty: none are served.
+  std::string metrics;
+  // See rpc/secrets.h. Without them there is only the operator's token, and no TLS.
+  fs::path secrets;
+  // A folder or s3://BUCKET/PREFIX that workers reach themselves. Empty: the home's store, which is
+  // streamed to them unless they belong to a `quarry run`.
+  std::string store;
+  // What submitters' recipes may name.
+  std::vector<fs::path> roots;
+  SchedulerOptions scheduler;
+};
+
 // A serving coordinator: ledger, store, scheduler and gRPC server, until it is destroyed.
 class Coordinator {
  public:
-  // The caller holds the home's lock. `address` is a loopback HOST:PORT, where port 0 takes a free
-  // one, or a Unix socket.
-  Coordinator(const Home& home, const std::string& address, const SchedulerOptions& options);
+  // The caller holds the home's lock.
+  Coordinator(const Home& home, const CoordinatorOptions& options);
   ~Coordinator();
 
+  // With the ports that they took.
   const std::string& address() const;
+  std::string metrics_address() const;
 
-  // For a worker that is known to be dead, so that its job need not wait out the lease.
-  void LoseWorker(const std::string& worker);
+  // Returns once what `use` has changed is durable.
+  void Call(const std::function<void(Scheduler&)>& use);
 
  private:
   struct Parts;

@@ -5,7 +5,9 @@
 
 namespace quarry {
 
-JobTable::JobTable(Ledger& ledger, const BlobStore& store) : ledger_(ledger), store_(store) {
+JobTable::JobTable(Ledger& ledger, const Store& store,
+                   std::function<void(const std::string&)> changed)
+    : ledger_(ledger), store_(store), changed_(std::move(changed)) {
   ledger.Scan("result/", "", [&](const std::string& key, const std::string& value) {
     const auto& record = results_[key] = ParseRecord<proto::ResultRecord>(value);
     for (const auto& [name, blob] : record.result().files()) Retain(blob);
@@ -15,6 +17,11 @@ JobTable::JobTable(Ledger& ledger, const BlobStore& store) : ledger_(ledger), st
   });
 }
 
+JobState JobTable::State(const std::string& key) const {
+  const proto::AttemptRecord& attempts = Attempts(key);
+  return {results_.contains(key), attempts.token() != 0, !attempts.parked().empty()};
+}
+
 const proto::ResultRecord* JobTable::Result(const std::string& key) const {
   const auto found = results_.find(key);
   return found == results_.end() ? nullptr : &found->second;
@@ -22,10 +29,10 @@ const proto::ResultRecord* JobTable::Result(const std::string& key) const {
 
 void JobTable::SetResult(const std::string& key, const proto::ResultRecord& record) {
   DropResult(key);
-  SetAttempts(key, {});
   for (const auto& [name, blob] : record.result().files()) Retain(blob);
   results_[key] = record;
   batch_["result/" + key] = record.SerializeAsString();
+  SetAttempts(key, {});
 }
 
 void JobTable::DropResult(const std::string& key) {
@@ -33,12 +40,20 @@ void JobTable::DropResult(const std::string& key) {
   if (!node) return;
   for (const auto& [name, blob] : node.mapped().result().files()) Release(blob);
   batch_["result/" + key] = std::nullopt;
+  changed_(key);
 }
 
-void JobTable::Discard(const proto::JobResult& result) {
-  for (const auto& [name, blob] : result.files()) {
-    if (store_.Has(blob)) released_.push_back(blob);
-  }
+void JobTable::MarkUsed(const std::string& key, uint64_t when) {
+  const auto found = results_.find(key);
+  if (found == results_.end() || found->second.used() == when) return;
+  found->second.set_used(when);
+  batch_["result/" + key] = found->second.SerializeAsString();
+}
+
+bool JobTable::Discard(const proto::Blob& blob) {
+  if (references_.contains(blob.digest())) return false;
+  released_.push_back(blob);
+  return true;
 }
 
 bool JobTable::InStore(const proto::JobResult& result) const {
@@ -50,9 +65,9 @@ void JobTable::Revalidate(const std::string& key) {
   if (record != nullptr && !InStore(record->result())) DropResult(key);
 }
 
-proto::AttemptRecord JobTable::Attempts(const std::string& key) const {
+const proto::AttemptRecord& JobTable::Attempts(const std::string& key) const {
   const auto found = attempts_.find(key);
-  return found == attempts_.end() ? proto::AttemptRecord() : found->second;
+  return found == attempts_.end() ? proto::AttemptRecord::default_instance() : found->second;
 }
 
 void JobTable::SetAttempts(const std::string& key, const proto::AttemptRecord& record) {
@@ -61,9 +76,11 @@ void JobTable::SetAttempts(const std::string& key, const proto::AttemptRecord& r
     Release(old.mapped().saved_state());
     batch_["attempt/" + key] = std::nullopt;
   }
-  if (record.ByteSizeLong() == 0) return;
-  attempts_[key] = record;
-  batch_["attempt/" + key] = record.SerializeAsString();
+  if (record.ByteSizeLong() > 0) {
+    attempts_[key] = record;
+    batch_["attempt/" + key] = record.SerializeAsString();
+  }
+  changed_(key);
 }
 
 void JobTable::Commit() {
@@ -74,12 +91,13 @@ void JobTable::Commit() {
 }
 
 void JobTable::Retain(const proto::Blob& blob) {
-  if (!blob.digest().empty()) ++references_[blob.digest()];
+  if (!blob.digest().empty() && ++references_[blob.digest()] == 1) bytes_ += blob.size();
 }
 
 void JobTable::Release(const proto::Blob& blob) {
   if (blob.digest().empty() || --references_[blob.digest()] > 0) return;
   references_.erase(blob.digest());
+  bytes_ -= blob.size();
   released_.push_back(blob);
 }
 

@@ -1,6 +1,7 @@
 #include <rocksdb/db.h>
 #include <rocksdb/write_batch.h>
 
+#include "base/crash_point.h"
 #include "base/error.h"
 #include "coordinator/ledger.h"
 
@@ -50,7 +51,9 @@ class RocksLedger final : public Ledger {
       Check(value ? writes.Put(key, *value) : writes.Delete(key));
     rocksdb::WriteOptions options;
     options.sync = true;
+    CrashPoint("before-commit");
     Check(database_->Write(options, &writes));
+    CrashPoint("after-commit");
   }
 
  private:

@@ -8,6 +8,10 @@ namespace {
 // A tuning job reads three boundaries between blocks, while a fourth is being made.
 uint64_t LeastTransientLimit(const proto::Plan& plan) { return 4 * plan.boundary_bytes(); }
 
+void SetMember(std::set<int>& set, int index, bool is_member) {
+  is_member ? static_cast<void>(set.insert(index)) : static_cast<void>(set.erase(index));
+}
+
 }  // namespace
 
 uint64_t EstimateDisk(const proto::Plan& plan, std::span<const proto::Job* const> jobs) {
@@ -23,12 +27,25 @@ uint64_t EstimateDisk(const proto::Plan& plan, std::span<const proto::Job* const
   return kept + scratch + std::min(transient, LeastTransientLimit(plan) + chains);
 }
 
-RunGraph::RunGraph(proto::Plan plan) : plan_(std::move(plan)) {
-  for (const proto::Job& job : plan_.jobs()) {
-    Node& node = nodes_.emplace_back();
+RunGraph::RunGraph(proto::Plan plan, const std::function<JobState(const std::string&)>& state)
+    : plan_(std::move(plan)), nodes_(plan_.jobs_size()), alive_(nodes_.size()) {
+  for (int i = 0; i < plan_.jobs_size(); ++i) {
+    const proto::Job& job = plan_.jobs(i);
+    Node& node = nodes_[i];
     for (const auto& [name, key] : job.inputs()) node.needs.push_back(index_.at(key));
     for (const std::string& key : job.after()) node.needs.push_back(index_.at(key));
-    index_[job.key()] = static_cast<int>(nodes_.size()) - 1;
+    for (const int need : node.needs) {
+      nodes_[need].needed_by.push_back(i);
+      if (!nodes_[need].state.has_result) ++node.missing;
+    }
+    node.state = state(job.key());
+    index_[job.key()] = i;
+    const auto queue = std::ranges::find_if(queues_, [&](const Queue& own) {
+      return own.example->suits_gpu() == job.suits_gpu() &&
+             std::ranges::equal(own.example->abilities(), job.abilities());
+    });
+    node.queue = static_cast<int>(queue - queues_.begin());
+    if (queue == queues_.end()) queues_.push_back({&job});
   }
   for (int i = plan_.jobs_size() - 1; i >= 0; --i) {
     if (plan_.jobs(i).transient()) nodes_[i].transient_bytes = plan_.jobs(i).result_bytes();
@@ -40,22 +57,79 @@ RunGraph::RunGraph(proto::Plan plan) : plan_(std::move(plan)) {
       nodes_[need].path = std::max(nodes_[need].path, nodes_[i].path);
     }
   }
+  WantOutputs(1);
+  for (int i = 0; i < plan_.jobs_size(); ++i) {
+    if (nodes_[i].wanted_by == 0) Refresh(i);
+  }
 }
 
-void RunGraph::Update(const KeyTest& has_result) {
-  for (Node& node : nodes_) node.wanted = false;
+void RunGraph::WantOutputs(int change) {
   for (const proto::PlannedOutput& output : plan_.outputs()) {
-    nodes_[index_.at(output.assemble_key())].wanted = true;
-    if (!output.score_key().empty()) nodes_[index_.at(output.score_key())].wanted = true;
+    for (const std::string& key : {output.assemble_key(), output.score_key()}) {
+      if (key.empty()) continue;
+      nodes_[index_.at(key)].wanted_by += change;
+      Refresh(index_.at(key));
+    }
   }
-  pending_.clear();
-  for (int i = plan_.jobs_size() - 1; i >= 0; --i) {
-    nodes_[i].has_result = has_result(plan_.jobs(i).key());
-    if (!nodes_[i].pending()) continue;
-    pending_.push_back(&plan_.jobs(i));
-    for (const int need : nodes_[i].needs) nodes_[need].wanted = true;
+}
+
+void RunGraph::Update(const std::string& key, const JobState& state) {
+  const auto found = index_.find(key);
+  if (found == index_.end()) return;
+  Node& node = nodes_[found->second];
+  const bool had_result = std::exchange(node.state, state).has_result;
+  Refresh(found->second);
+  if (had_result == state.has_result) return;
+  for (const int later : node.needed_by) {
+    nodes_[later].missing += had_result ? 1 : -1;
+    if (nodes_[later].missing <= 1 || nodes_[later].state.running) Refresh(later);
   }
-  std::ranges::reverse(pending_);
+}
+
+void RunGraph::Refresh(int first) {
+  for (std::vector<int> affected = {first}; !affected.empty();) {
+    const int index = affected.back();
+    affected.pop_back();
+    RefreshOne(index, affected);
+  }
+}
+
+void RunGraph::RefreshOne(int index, std::vector<int>& affected) {
+  Node& node = nodes_[index];
+  const proto::Job& job = plan_.jobs(index);
+  const auto [has_result, running, parked] = node.state;
+  const bool pending = node.wanted_by > 0 && !has_result;
+  if (std::exchange(node.pending, pending) != pending) {
+    const int change = pending ? 1 : -1;
+    SetMember(pending_, index, pending);
+    if (job.suits_gpu()) suiting_gpu_ += change;
+    for (const int need : node.needs) {
+      if ((nodes_[need].wanted_by += change) <= 1) affected.push_back(need);
+    }
+  }
+  SetMember(running_, index, pending && running);
+  SetMember(parked_, index, pending && parked);
+  const bool ready = pending && node.missing == 0 && !running && !parked;
+  if (std::exchange(node.ready, ready) != ready) {
+    ready_ += ready ? 1 : -1;
+    auto& jobs = queues_[node.queue].jobs;
+    ready ? static_cast<void>(jobs.emplace(-node.path, index))
+          : static_cast<void>(jobs.erase({-node.path, index}));
+  }
+  const bool is_alive = node.wanted_by > 0 && (has_result ? job.transient() : running);
+  const uint64_t bytes = is_alive ? node.transient_bytes : 0;
+  alive_.Add(index, bytes - std::exchange(node.alive_bytes, bytes));
+
+  if (has_result && job.transient() && node.wanted_by == 0)
+    leftovers_.transient_results.push_back(job.key());
+  if (running && (!pending || node.missing > 0)) leftovers_.running_jobs.push_back(job.key());
+}
+
+std::vector<const proto::Job*> RunGraph::PendingJobs() const {
+  std::vector<const proto::Job*> jobs;
+  jobs.reserve(pending_.size());
+  for (const int index : pending_) jobs.push_back(&plan_.jobs(index));
+  return jobs;
 }
 
 const RunGraph::Node* RunGraph::Find(const std::string& key) const {
@@ -65,67 +139,76 @@ const RunGraph::Node* RunGraph::Find(const std::string& key) const {
 
 const proto::Job* RunGraph::FindPending(const std::string& key) const {
   const Node* node = Find(key);
-  return node != nullptr && node->pending() ? &plan_.jobs(index_.at(key)) : nullptr;
+  return node != nullptr && node->pending ? &plan_.jobs(static_cast<int>(node - nodes_.data()))
+                                          : nullptr;
 }
 
 bool RunGraph::Wants(const std::string& key) const {
   const Node* node = Find(key);
-  return node != nullptr && node->wanted;
+  return node != nullptr && node->wanted_by > 0;
 }
 
 void RunGraph::Hold(const std::string& key, const std::string& worker) {
-  nodes_[index_.at(key)].holders.insert(worker);
+  const int index = index_.at(key);
+  std::vector<std::string>& holders = nodes_[index].holders;
+  if (plan_.jobs(index).result_bytes() > 0 && std::ranges::count(holders, worker) == 0)
+    holders.push_back(worker);
 }
 
-std::vector<int> RunGraph::Startable(const KeyTest& is_running, int workers) const {
+bool RunGraph::HasRoomFor(int job, int workers) const {
+  // The earliest job is exempt, so the limit can never stall a run.
+  if (nodes_[job].transient_bytes == 0 || job == *pending_.begin()) return true;
   // Each further worker needs the boundaries of a whole chain. It needs working files too, so half
-  // of the spare room is left alone.
-  const uint64_t further = plan_.boundary_bytes() * (plan_.chain() + 2) * (workers - 1);
+  // of the spare room is left alone. A parked job holds its inputs as a worker would.
+  const uint64_t chains = std::max(workers, 1) - 1 + parked_.size();
+  const uint64_t further = plan_.boundary_bytes() * (plan_.chain() + 2) * chains;
   const uint64_t limit = LeastTransientLimit(plan_) + std::min(further, spare_bytes_ / 2);
-  std::vector<int> startable;
   // Only what precedes a job counts against it, so what ran ahead never holds up what is behind.
-  uint64_t alive = 0;
-  for (int i = 0; i < plan_.jobs_size(); ++i) {
-    const Node& node = nodes_[i];
-    const proto::Job& job = plan_.jobs(i);
-    if (!node.wanted) continue;
-    if (node.has_result || is_running(job.key())) {
-      if (job.transient() || !node.has_result) alive += node.transient_bytes;
-      continue;
-    }
-    // The earliest job is exempt, so the limit can never stall a run.
-    const bool fits = node.transient_bytes == 0 || &job == pending_.front() ||
-                      alive + node.transient_bytes <= limit;
-    if (fits && std::ranges::all_of(node.needs, [&](int n) { return nodes_[n].has_result; })) {
-      startable.push_back(i);
-    }
-  }
-  return startable;
+  return alive_.Before(job) + nodes_[job].transient_bytes <= limit;
+}
+
+bool RunGraph::IsStuck(int workers) const {
+  const auto can_start = [&](const Queue& queue) {
+    return std::ranges::any_of(queue.jobs,
+                               [&](const auto& job) { return HasRoomFor(job.second, workers); });
+  };
+  return !parked_.empty() && running_.empty() && std::ranges::none_of(queues_, can_start);
 }
 
 uint64_t RunGraph::BytesToFetch(int index, const std::string& worker) const {
   uint64_t bytes = 0;
-  for (const auto& [name, key] : plan_.jobs(index).inputs()) {
-    const int input = index_.at(key);
-    if (!nodes_[input].holders.contains(worker)) bytes += plan_.jobs(input).result_bytes();
+  // Its inputs come first among its needs.
+  for (const int input : std::span(nodes_[index].needs).first(plan_.jobs(index).inputs_size())) {
+    if (std::ranges::count(nodes_[input].holders, worker) == 0)
+      bytes += plan_.jobs(input).result_bytes();
   }
   return bytes;
 }
 
-const proto::Job* RunGraph::NextJob(const std::string& worker, const KeyTest& is_running,
-                                    const std::function<bool(const proto::Job&)>& can_take,
-                                    int workers) const {
-  std::vector<int> jobs = Startable(is_running, workers);
-  std::erase_if(jobs, [&](int i) { return !can_take(plan_.jobs(i)); });
+const proto::Job* RunGraph::NextJob(const std::string& worker, const JobTest& is_able,
+                                    const JobTest& suits, int workers) const {
+  // Of each queue. It bounds the time that a claim takes.
+  constexpr int kCandidates = 32;
+  std::vector<std::pair<double, int>> jobs;
+  for (const Queue& queue : queues_) {
+    if (queue.jobs.empty() || !is_able(*queue.example)) continue;
+    int found = 0;
+    for (auto job = queue.jobs.begin(); job != queue.jobs.end() && found < kCandidates; ++job) {
+      if (!HasRoomFor(job->second, workers) || !suits(plan_.jobs(job->second))) continue;
+      jobs.push_back(*job);
+      found += BytesToFetch(job->second, worker) == 0 ? kCandidates : 1;
+    }
+  }
   if (jobs.empty()) return nullptr;
-  std::ranges::stable_sort(jobs, std::greater(), [&](int i) { return nodes_[i].path; });
-  const int urgent = jobs.front();
-  std::erase_if(jobs, [&](int i) {
+  std::ranges::sort(jobs);
+  const int urgent = jobs.front().second;
+  std::erase_if(jobs, [&](const auto& job) {
     constexpr double kSlack = 1.5;
-    const double cost = std::min(plan_.jobs(i).cost(), plan_.jobs(urgent).cost());
-    return nodes_[urgent].path - nodes_[i].path > kSlack * cost;
+    const double cost = std::min(plan_.jobs(job.second).cost(), plan_.jobs(urgent).cost());
+    return nodes_[urgent].path - nodes_[job.second].path > kSlack * cost;
   });
-  return &plan_.jobs(std::ranges::min(jobs, {}, [&](int i) { return BytesToFetch(i, worker); }));
+  const auto fetched = [&](const auto& job) { return BytesToFetch(job.second, worker); };
+  return &plan_.jobs(std::ranges::min(jobs, {}, fetched).second);
 }
 
 }  // namespace quarry

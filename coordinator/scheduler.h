@@ -2,41 +2,69 @@
 
 #include <functional>
 #include <map>
-#include <memory>
 #include <optional>
 #include <set>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "coordinator/job_table.h"
 #include "coordinator/pace.h"
+#include "coordinator/roster.h"
 #include "coordinator/run_graph.h"
 
 namespace quarry {
 
 struct SchedulerOptions {
-  // A lease ends this long after its last heartbeat.
+  // A lease ends this long after its last heartbeat, or after its job last got on.
   double lease_seconds = 15;
-  // A job's run fails at this many reported failures, or this many lost processes, in a row.
+  double stall_seconds = 1800;
+  // A job is parked at this many reported failures, or this many lost processes, in a row.
   // Saving state counts as progress and starts both counts anew.
   uint32_t max_failures = 3;
   uint32_t max_losses = 5;
+  // A worker with this many strikes gets no job for this long.
+  int max_strikes = 3;
+  double aside_seconds = 600;
+  // Past this, results that no running run has are dropped, the least recently used first.
+  uint64_t store_limit = UINT64_MAX;
   // Serves one `quarry run`: no earlier worker can return, and submitted runs are left to wait.
   bool attached = false;
+  // Hears each line of each run's log, without its time.
+  std::function<void(const std::string& run, const std::string& line)> on_note;
+};
+
+// For monitoring. Pairs are for the CPU and for the GPU.
+struct Census {
+  std::array<uint64_t, 2> waiting{};
+  std::array<uint64_t, 2> ready{};
+  std::array<uint64_t, 2> running{};
+  std::array<uint64_t, 2> parked{};
+  std::array<uint64_t, 2> workers{};
+  uint64_t runs = 0;
+  uint64_t store_bytes = 0;
+  // Since this scheduler was made.
+  uint64_t completed = 0;
+  uint64_t failed = 0;
 };
 
 // Decides which worker does which job. A state machine over its ledger and clock, with no threads
-// or network of its own; callers serialize access. Whatever a method changes is durable when it
-// returns. An unknown run id is an InputError.
+// or network of its own. What a method changes or returns may be told to others only after Commit.
+// An unknown run id is an InputError. Its parts are in scheduler/.
 class Scheduler {
  public:
   // Monotonic seconds.
   using Clock = std::function<double()>;
 
-  Scheduler(Ledger& ledger, const BlobStore& store, Clock clock, SchedulerOptions options);
+  Scheduler(Ledger& ledger, const Store& store, Clock clock, SchedulerOptions options);
+
+  // Makes all changes so far durable.
+  void Commit();
+
+  // Runs.
 
   // Starts a run, or restarts one that has ended. An InputError if the store has too little room.
-  void Start(const std::string& id, const proto::Plan& plan);
+  void Start(const std::string& id, proto::Plan plan, const proto::Urgency& urgency = {});
   // Gives a run that is under way another plan, and frees what only the old one could use.
   void Replace(const std::string& id, const proto::Plan& plan);
   void Cancel(const std::string& id, const std::string& reason = "");
@@ -46,21 +74,43 @@ class Scheduler {
   const proto::RunRecord& GetRun(const std::string& id) const;
   // Null unless the run is under way.
   const proto::Plan* FindPlan(const std::string& id) const;
+  // Null if no running run needs the job.
+  const proto::Job* FindPending(const std::string& key) const;
   std::vector<std::string> RunIds() const;
-  proto::RunStatus Status(const std::string& id) const;
-  std::vector<std::string> Log(const std::string& id, uint64_t from) const;
 
-  // A worker that holds a lease is given the same one again. One with less memory than a job needs
-  // leaves it to a larger worker, if there is one: the need is only an estimate.
-  std::optional<proto::Assignment> Claim(const std::string& worker, uint64_t memory_bytes = 0);
+  // Leases.
+
+  // A worker that holds a lease is given the same one again. The assignment names no store.
+  std::optional<proto::Assignment> Claim(const WorkerInfo& info);
+  // If not, only a worker that holds a lease could be given a job.
+  bool HasReadyJobs() const;
   // Both return false, and change nothing, unless `token` is the job's present lease. Repeating an
   // accepted result returns true.
   bool Heartbeat(const std::string& key, uint64_t token, const proto::Progress& progress);
   bool Finish(const std::string& key, uint64_t token, const proto::Outcome& outcome);
 
-  // Ends the leases of workers that are known to be dead, or have been silent too long.
+  // Ends the lease of a worker that is known to be dead.
   void LoseWorker(const std::string& worker);
-  void ExpireLeases();
+  // Does what time has made due: ends silent and stalled leases, and keeps the store's limit.
+  void Tick();
+
+  // Reports.
+
+  proto::RunStatus Status(const std::string& id) const;
+  Census Count() const;
+  // These commit first.
+  std::vector<std::string> Log(const std::string& id, uint64_t from);
+  proto::Backup Dump();
+
+  // The store.
+
+  // Forgets the results and saved states that hold a damaged blob, so that they are made again.
+  void DropBlob(const proto::Blob& blob);
+  // Drops what no running run has, the least recently used first, until no more than this is left.
+  // Both return the bytes that they free.
+  uint64_t Evict(uint64_t keep_bytes);
+  // Deletes those that nothing refers to.
+  uint64_t Discard(const std::vector<proto::Blob>& blobs);
 
  private:
   struct Lease {
@@ -68,50 +118,55 @@ class Scheduler {
     std::string worker;
     double start = 0;
     double last_heard = 0;
+    double last_moved = 0;
     proto::Progress progress;
     // How far an earlier attempt had come.
     std::optional<double> first_fraction;
   };
 
-  struct Worker {
-    double last_heard = 0;
-    uint64_t memory_bytes = 0;
-  };
-
   struct ActiveRun {
-    explicit ActiveRun(proto::Plan plan) : graph(std::move(plan)) {}
+    ActiveRun(proto::Plan plan, const JobTable& jobs)
+        : graph(std::move(plan), std::bind_front(&JobTable::State, &jobs)) {}
 
     RunGraph graph;
-    std::set<std::string> executed;
+    std::set<const proto::Job*> executed;
     Pace pace;
     std::optional<double> first_claim;
   };
 
   void Load();
   // Returns the room that the run needs in the store.
-  uint64_t Activate(const std::string& id, const proto::Plan& plan);
-  void UpdateGraph(ActiveRun& run);
-  proto::Assignment Assign(const std::string& key);
+  uint64_t Activate(const std::string& id, proto::Plan plan);
+  void Deactivate(const std::string& id);
+  void FailRuns(const std::string& key, const std::string& error);
+  void EndRun(const std::string& id, proto::RunStatus::State state, const std::string& error);
+  // Draws the consequences of a change.
+  void Settle();
+  void Release(const RunGraph::Leftovers& leftovers);
+  uint64_t Room() const;
+  proto::RunRecord& Change(const std::string& id);
+
+  std::vector<ActiveRun*> ByUrgency();
+  void Grant(const std::string& key, Worker& worker);
+  proto::Assignment Assign(const std::string& key) const;
   void Accept(const std::string& key, proto::JobResult result);
   void Record(const std::string& key, const proto::JobResult& result, const Lease& lease);
-  void Charge(const std::string& key, bool lost, const std::string& message);
+  void Blame(const std::string& key);
+  // `kind` says what happened to the attempt.
+  enum class Fault { kFailure, kCrash, kLostWorker };
+  void Charge(const std::string& key, Fault kind, const std::string& message);
+  void Park(const std::string& key, const std::string& reason);
   void RetryInLessMemory(const std::string& key);
-  uint64_t MostMemory() const;
   void EndLease(const std::string& key);
-  void LoseLeases(const std::function<bool(const Lease&)>& lost, const std::string& how);
-  void FailRuns(const std::string& key, const std::string& error, bool invalid_input);
-  void EndRun(const std::string& id, proto::RunStatus::State state, const std::string& error);
-  // Draws the consequences of a change, and commits it.
-  void Settle();
 
-  // Null if no active run needs the job.
-  const proto::Job* FindPending(const std::string& key) const;
+  void ExplainWaiting(const RunGraph& graph, proto::RunStatus& status) const;
+  std::string WhyQueued(const RunGraph& graph, int index) const;
   void Note(const std::string& id, const std::string& line);
   // Writes "LABEL: text" to the log of every run that needs the job.
   void NoteJob(const std::string& key, const std::string& text);
 
   Ledger& ledger_;
-  const BlobStore& store_;
+  const Store& store_;
   Clock clock_;
   SchedulerOptions options_;
   JobTable jobs_;
@@ -119,9 +174,15 @@ class Scheduler {
   // Ids begin with the time, so both maps are oldest first.
   std::map<std::string, proto::RunRecord> runs_;
   std::map<std::string, ActiveRun> active_;
+  // Since the last commit.
+  std::set<std::string> changed_runs_;
   // By job key.
   std::map<std::string, Lease> leases_;
-  std::map<std::string, Worker> workers_;
+  std::map<std::string, std::string> lacking_room_;
+  Roster roster_;
+  double next_eviction_ = 0;
+  uint64_t completed_ = 0;
+  uint64_t failed_ = 0;
 };
 
 }  // namespace quarry

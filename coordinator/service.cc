@@ -1,105 +1,151 @@
 #include "coordinator/service.h"
 
-#include <openssl/crypto.h>
-
 #include <algorithm>
-#include <cstdlib>
-#include <iostream>
 
 #include "base/error.h"
+#include "coordinator/collect.h"
 #include "coordinator/plan/planner.h"
+#include "recipe/recipe.h"
 
 namespace quarry {
 namespace {
 
-constexpr std::chrono::milliseconds kLongestWait(1000);
-constexpr uint64_t kChunkBytes = 2 << 20;
+using enum Role;
 
-template <typename Work>
-void StopOnLedgerError(const Work& work) {
+constexpr size_t kLongestName = 256;
+constexpr double kLongestWatch = 1;
+
+grpc::Status ToStatus(const std::exception_ptr& thrown) {
+  if (!thrown) return grpc::Status::OK;
   try {
-    work();
-  } catch (const LedgerError& error) {
-    std::cerr << "quarry: " << error.what() << "; mend that and start again to go on\n";
-    std::_Exit(1);
-  }
-}
-
-}  // namespace
-
-Service::Service(Scheduler& scheduler, const BlobStore& store, fs::path home, std::string token)
-    : scheduler_(scheduler),
-      store_(store),
-      home_(std::move(home)),
-      authorization_("Bearer " + std::move(token)) {}
-
-void Service::Change(const std::function<void(Scheduler&)>& change) {
-  const std::scoped_lock lock(mutex_);
-  StopOnLedgerError([&] { change(scheduler_); });
-  changed_.notify_all();
-}
-
-void Service::Stop() {
-  Change([&](Scheduler&) { stopping_ = true; });
-}
-
-void Service::Await(std::chrono::milliseconds limit, const std::function<bool()>& done) {
-  std::unique_lock lock(mutex_);
-  StopOnLedgerError([&] {
-    changed_.wait_for(lock, std::min(limit, kLongestWait), [&] { return stopping_ || done(); });
-  });
-}
-
-grpc::Status Service::Serve(const Context& context, const std::function<void()>& handle) const {
-  const auto given = context.client_metadata().find("authorization");
-  if (given == context.client_metadata().end() || given->second.size() != authorization_.size() ||
-      CRYPTO_memcmp(given->second.data(), authorization_.data(), authorization_.size()) != 0) {
-    return {grpc::UNAUTHENTICATED,
-            "the coordinator refused the token; use its QUARRY_HOME, or set QUARRY_TOKEN to the "
-            "content of the file 'token' there"};
-  }
-  try {
-    handle();
-    return Status::OK;
+    std::rethrow_exception(thrown);
   } catch (const InputError& error) {
     return {grpc::INVALID_ARGUMENT, error.what()};
+  } catch (const Unavailable& error) {
+    return {grpc::ABORTED, error.what()};
+  } catch (const DamagedBlob& error) {
+    return {grpc::NOT_FOUND, error.what()};
   } catch (const std::exception& error) {
     return {grpc::INTERNAL, error.what()};
   }
 }
 
+}  // namespace
+
+grpc::Status Service::Serve(const grpc::ServerContextBase& context, Roles roles,
+                            const std::function<void(Role)>& handle) const {
+  const auto given = context.client_metadata().find("authorization");
+  const std::optional<Role> role =
+      given == context.client_metadata().end()
+          ? std::nullopt
+          : b_.access.RoleOf({given->second.data(), given->second.size()});
+  if (!role) {
+    return {grpc::UNAUTHENTICATED,
+            "the coordinator refused the token; use its QUARRY_HOME, or set QUARRY_TOKEN_FILE to a "
+            "token that `quarry certify` wrote for it"};
+  }
+  if (*role != kOperator && std::ranges::count(roles, *role) == 0) {
+    constexpr std::array kNames = {"the operator's", "a submitter's", "a worker's", "a monitor's"};
+    const Role needed = std::empty(roles) ? kOperator : *roles.begin();
+    return {grpc::PERMISSION_DENIED, std::format("this is {} token, but that takes {}",
+                                                 kNames.at(static_cast<size_t>(*role)),
+                                                 kNames.at(static_cast<size_t>(needed)))};
+  }
+  try {
+    handle(*role);
+    return Status::OK;
+  } catch (const std::exception&) {
+    return ToStatus(std::current_exception());
+  }
+}
+
+Service::Reactor* Service::ServeWorker(Callback& context, Desk::Request request) const {
+  Reactor* reactor = context.DefaultReactor();
+  request.answer = [reactor](const std::exception_ptr& error) { reactor->Finish(ToStatus(error)); };
+  const Status status = Serve(context, {kWorker}, [&](Role) { b_.desk.Post(std::move(request)); });
+  if (!status.ok()) reactor->Finish(status);
+  return reactor;
+}
+
+grpc::Status Service::Offer(Context* context, const proto::Paths* request, proto::Paths* reply) {
+  return Serve(*context, {kSubmitter}, [&](Role role) {
+    for (const auto& [path, stamp] : request->stamps()) {
+      if (stamp.empty()) continue;
+      const bool is_here =
+          b_.access.MayRead(role, path) && fs::exists(path) && FileStamp(path) == stamp;
+      if (!is_here) (*reply->mutable_stamps())[path] = stamp;
+    }
+  });
+}
+
+proto::Plan Service::Plan(const proto::SubmitRequest& request, Role role,
+                          proto::Recipe earlier) const {
+  b_.access.CountPlan(role);
+  proto::Recipe recipe = request.has_recipe() ? request.recipe() : earlier;
+  const std::vector<std::string*> known = LocalPaths(earlier);
+  for (std::string* path : LocalPaths(recipe)) {
+    const auto upload = std::ranges::find(request.uploads(), *path, &proto::Upload::path);
+    const auto is_it = [&](const std::string* own) { return *own == *path; };
+    if (upload != request.uploads().end()) {
+      *path = b_.uploads.Place(*upload);
+    } else if (!b_.access.MayRead(role, *path) &&
+               !(b_.uploads.Holds(*path) && std::ranges::any_of(known, is_it))) {
+      throw InputError(
+          "{} is neither on your machine nor under a folder that the coordinator's --allow-path "
+          "lists",
+          *path);
+    }
+  }
+  return MakePlan(recipe, b_.home);
+}
+
 grpc::Status Service::Submit(Context* context, const proto::SubmitRequest* request,
                              proto::RunStatus* reply) {
-  return Serve(*context, [&] {
+  return Serve(*context, {kSubmitter}, [&](Role role) {
     const std::string& id = request->id();
-    if (id.empty() || id.find_first_not_of("0123456789abcdef-") != std::string::npos) {
+    if (id.empty() || id.size() > kLongestName ||
+        id.find_first_not_of("0123456789abcdef-") != std::string::npos) {
       throw InputError("a run id has only hex digits and dashes");
     }
-    const proto::Plan plan = MakePlan(request->recipe(), home_);
-    Change([&](Scheduler& scheduler) {
-      if (scheduler.FindRun(id) == nullptr) scheduler.Start(id, plan);
+    proto::Plan plan = Plan(*request, role, {});
+    b_.desk.Call([&](Scheduler& scheduler) {
+      if (scheduler.FindRun(id) == nullptr)
+        scheduler.Start(id, std::move(plan), request->urgency());
       *reply = scheduler.Status(id);
     });
   });
 }
 
-grpc::Status Service::Resume(Context* context, const proto::RunId* request,
+grpc::Status Service::Resume(Context* context, const proto::SubmitRequest* request,
                              proto::RunStatus* reply) {
-  return Serve(*context, [&] {
-    proto::Recipe recipe;
-    Change([&](Scheduler& scheduler) { recipe = scheduler.GetRun(request->id()).recipe(); });
-    const proto::Plan plan = MakePlan(recipe, home_);
-    Change([&](Scheduler& scheduler) {
-      scheduler.Start(request->id(), plan);
+  return Serve(*context, {kSubmitter}, [&](Role role) {
+    proto::RunRecord record;
+    b_.desk.Call([&](Scheduler& scheduler) { record = scheduler.GetRun(request->id()); });
+    if (record.status().state() == proto::RunStatus::RUNNING &&
+        (request->has_recipe() || request->has_urgency())) {
+      throw InputError("run {} is running, and so cannot be changed; cancel it first",
+                       request->id());
+    }
+    proto::Plan plan = Plan(*request, role, record.recipe());
+    b_.desk.Call([&](Scheduler& scheduler) {
+      scheduler.Start(request->id(), std::move(plan),
+                      request->has_urgency() ? request->urgency() : record.urgency());
       *reply = scheduler.Status(request->id());
     });
   });
 }
 
+grpc::Status Service::GetRecipe(Context* context, const proto::RunId* request,
+                                proto::Recipe* reply) {
+  return Serve(*context, {kSubmitter}, [&](Role) {
+    b_.desk.Call([&](Scheduler& scheduler) { *reply = scheduler.GetRun(request->id()).recipe(); });
+  });
+}
+
 grpc::Status Service::Cancel(Context* context, const proto::RunId* request,
                              proto::RunStatus* reply) {
-  return Serve(*context, [&] {
-    Change([&](Scheduler& scheduler) {
+  return Serve(*context, {kSubmitter}, [&](Role) {
+    b_.desk.Call([&](Scheduler& scheduler) {
       scheduler.Cancel(request->id());
       *reply = scheduler.Status(request->id());
     });
@@ -108,69 +154,128 @@ grpc::Status Service::Cancel(Context* context, const proto::RunId* request,
 
 grpc::Status Service::ListRuns(Context* context, const proto::Nothing* /*request*/,
                                proto::RunList* reply) {
-  return Serve(*context, [&] {
-    const std::scoped_lock lock(mutex_);
-    for (const std::string& id : scheduler_.RunIds()) *reply->add_runs() = scheduler_.Status(id);
+  return Serve(*context, {kSubmitter}, [&](Role) {
+    b_.desk.Call([&](Scheduler& scheduler) {
+      for (const std::string& id : scheduler.RunIds()) *reply->add_runs() = scheduler.Status(id);
+    });
   });
 }
 
 grpc::Status Service::Watch(Context* context, const proto::WatchRequest* request,
                             proto::WatchReply* reply) {
-  return Serve(*context, [&] {
-    Await(std::chrono::milliseconds(request->wait_ms()), [&] {
-      return scheduler_.GetRun(request->id()).status().state() != proto::RunStatus::RUNNING;
-    });
-    const std::scoped_lock lock(mutex_);
-    *reply->mutable_status() = scheduler_.Status(request->id());
-    for (const std::string& line : scheduler_.Log(request->id(), request->log_lines())) {
-      reply->add_log(line);
-    }
+  return Serve(*context, {kSubmitter}, [&](Role) {
+    const std::string& id = request->id();
+    const auto report = [&](Scheduler& scheduler, bool is_last) {
+      if (!is_last && scheduler.GetRun(id).status().state() == proto::RunStatus::RUNNING)
+        return false;
+      *reply->mutable_status() = scheduler.Status(id);
+      for (std::string& line : scheduler.Log(id, request->log_lines()))
+        reply->add_log(std::move(line));
+      return true;
+    };
+    b_.desk.Await(report, std::min(kLongestWatch, request->wait_ms() / 1000.0));
   });
 }
 
 grpc::Status Service::ReadBlob(Context* context, const proto::ReadBlobRequest* request,
                                proto::Chunk* reply) {
-  return Serve(*context, [&] {
-    const proto::Blob& blob = request->blob();
-    if (!store_.Has(blob) || request->offset() > blob.size()) {
-      throw std::runtime_error("a file is missing from the store; resume the run to make it again");
-    }
-    const uint64_t count = std::min(kChunkBytes, blob.size() - request->offset());
-    reply->set_data(File::Open(store_.Path(blob)).ReadString(request->offset(), count));
+  return Serve(*context, {kSubmitter, kWorker},
+               [&](Role) { reply->set_data(b_.store.Read(request->blob(), request->offset())); });
+}
+
+grpc::Status Service::WriteBlob(Context* context, const proto::WriteBlobRequest* request,
+                                proto::WriteBlobReply* reply) {
+  return Serve(*context, {request->is_upload() ? kSubmitter : kWorker}, [&](Role) {
+    Receiver* receiver = request->is_upload() ? &b_.uploads.receiver() : b_.receiver;
+    if (receiver == nullptr)
+      throw std::runtime_error("workers of this coordinator write to its store themselves");
+    *reply = receiver->Write(*request);
   });
 }
 
-grpc::Status Service::Claim(Context* context, const proto::ClaimRequest* request,
-                            proto::ClaimReply* reply) {
-  return Serve(*context, [&] {
-    Await(kLongestWait, [&] {
-      // A job given to a worker that has gone would sit idle until its lease ran out.
-      if (context->IsCancelled()) return true;
-      std::optional<proto::Assignment> assignment =
-          scheduler_.Claim(request->worker(), request->memory_bytes());
-      if (assignment) *reply->mutable_assignment() = std::move(*assignment);
-      return reply->has_assignment();
-    });
+grpc::Status Service::CheckBlob(Context* context, const proto::Blob* request,
+                                proto::Nothing* /*reply*/) {
+  return Serve(*context, {kSubmitter, kWorker}, [&](Role) {
+    if (!IsIntact(b_.store, *request))
+      b_.desk.Call([&](Scheduler& scheduler) { scheduler.DropBlob(*request); });
   });
 }
 
-grpc::Status Service::Heartbeat(Context* context, const proto::HeartbeatRequest* request,
-                                proto::LeaseReply* reply) {
-  return Serve(*context, [&] {
-    Change([&](Scheduler& scheduler) {
-      reply->set_accepted(
-          scheduler.Heartbeat(request->key(), request->token(), request->progress()));
+Service::Reactor* Service::Claim(Callback* context, const proto::ClaimRequest* request,
+                                 proto::ClaimReply* reply) {
+  const auto attempt = [=, this,
+                        info = WorkerInfo{request->worker(), request->memory_bytes(),
+                                          request->abilities(), request->gpu()}](
+                           Scheduler& scheduler, bool is_last) {
+    if (info.abilities.empty())
+      throw InputError("this worker is older than its coordinator; upgrade it");
+    if (info.name.size() > kLongestName)
+      throw InputError("a worker's name may have {} bytes", kLongestName);
+    // A job given to a worker that has gone would sit idle until its lease ran out.
+    if (context->IsCancelled()) return true;
+    std::optional<proto::Assignment> assignment = scheduler.Claim(info);
+    if (!assignment) return is_last;
+    if (b_.receiver == nullptr) assignment->set_store(b_.store.location());
+    *reply->mutable_assignment() = std::move(*assignment);
+    return true;
+  };
+  return ServeWorker(*context,
+                     {.attempt = attempt, .patience = b_.claim_seconds, .wants_job = true});
+}
+
+Service::Reactor* Service::Heartbeat(Callback* context, const proto::HeartbeatRequest* request,
+                                     proto::LeaseReply* reply) {
+  return ServeWorker(*context, {[=](Scheduler& scheduler, bool) {
+    reply->set_accepted(scheduler.Heartbeat(request->key(), request->token(), request->progress()));
+    return true;
+  }});
+}
+
+Service::Reactor* Service::Finish(Callback* context, const proto::FinishRequest* request,
+                                  proto::LeaseReply* reply) {
+  return ServeWorker(*context, {[=](Scheduler& scheduler, bool) {
+    reply->set_accepted(scheduler.Finish(request->key(), request->token(), request->outcome()));
+    return true;
+  }});
+}
+
+grpc::Status Service::ReadSource(Context* context, const proto::ReadSourceRequest* request,
+                                 proto::Chunk* reply) {
+  return Serve(*context, {kWorker}, [&](Role) {
+    proto::SourceFile source;
+    b_.desk.Call([&](Scheduler& scheduler) {
+      const proto::Job* job = scheduler.FindPending(request->key());
+      if (job == nullptr) throw std::runtime_error("no run needs that job any more");
+      const auto found =
+          std::ranges::find(job->sources(), request->digest(), &proto::SourceFile::digest);
+      if (found == job->sources().end()) throw std::runtime_error("the job has no such source");
+      source = *found;
     });
+    // The worker finds out if the file has changed or gone, as it gets other bytes.
+    if (!fs::exists(source.path())) return;
+    const File file = File::Open(source.path());
+    const uint64_t offset = std::min(request->offset(), file.size());
+    reply->set_data(file.ReadString(offset, std::min(kChunkBytes, file.size() - offset)));
   });
 }
 
-grpc::Status Service::Finish(Context* context, const proto::FinishRequest* request,
-                             proto::LeaseReply* reply) {
-  return Serve(*context, [&] {
-    Change([&](Scheduler& scheduler) {
-      reply->set_accepted(scheduler.Finish(request->key(), request->token(), request->outcome()));
-    });
+grpc::Status Service::Collect(Context* context, const proto::CollectRequest* request,
+                              proto::CollectReply* reply) {
+  return Serve(*context, {},
+               [&](Role) { *reply = quarry::Collect(*request, b_.desk, b_.store, b_.uploads); });
+}
+
+grpc::Status Service::Dump(Context* context, const proto::Nothing* /*request*/,
+                           proto::Backup* reply) {
+  return Serve(*context, {}, [&](Role) {
+    b_.desk.Call([&](Scheduler& scheduler) { *reply = scheduler.Dump(); });
   });
+}
+
+grpc::Status Service::Ping(Context* context, const proto::Nothing* /*request*/,
+                           proto::Nothing* /*reply*/) {
+  return Serve(*context, {kSubmitter, kWorker, kMonitor},
+               [&](Role) { b_.desk.Call([](Scheduler&) {}); });
 }
 
 }  // namespace quarry

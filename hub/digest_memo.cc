@@ -15,6 +15,11 @@ constexpr uint64_t kPieceBytes = 64 << 20;
 constexpr uint64_t kLargeBytes = 8 * kPieceBytes;
 constexpr const char* kPiecesMark = "pieces-";
 
+std::map<std::string, std::string>& Relocated() {
+  static std::map<std::string, std::string> paths;
+  return paths;
+}
+
 Kind KindOf(const std::string& digest) {
   return digest.size() == 40               ? Kind::kGit
          : digest.starts_with(kPiecesMark) ? Kind::kPieces
@@ -85,13 +90,21 @@ bool HasDigest(const fs::path& path, const std::string& digest) {
   return HashFile(path, KindOf(digest)) == digest;
 }
 
+void RelocateSources(std::map<std::string, std::string> paths) { Relocated() = std::move(paths); }
+
 fs::path CheckedPath(const proto::SourceFile& file) {
+  if (Relocated().contains(file.digest())) return Relocated().at(file.digest());
   const fs::path path = file.path();
   if (fs::exists(path) &&
       (file.stamp().empty() || file.stamp() == FileStamp(path) || HasDigest(path, file.digest()))) {
     return path;
   }
-  throw InputError("{} has changed or gone since the run began; run the recipe again", file.path());
+  throw SourceChanged(file);
+}
+
+InputError SourceChanged(const proto::SourceFile& file) {
+  return InputError("{} has changed or gone since the run began; run the recipe again",
+                    file.path());
 }
 
 }  // namespace quarry

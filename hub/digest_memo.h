@@ -1,8 +1,10 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 
+#include "base/error.h"
 #include "base/file.h"
 #include "proto/source.pb.h"
 
@@ -11,6 +13,7 @@ namespace quarry {
 // Remembers the digests of outside files, so that each is hashed again only when it has changed.
 class DigestMemo {
  public:
+  // The SHA-256, git's object id for a small Hub file, or a hash of the pieces of large weights.
   enum class Kind { kWhole, kGit, kPieces };
 
   // Keeps its notes under the state folder `home`. Without one it reads no file at all, and the
@@ -33,8 +36,13 @@ class DigestMemo {
   std::optional<fs::path> home_;
 };
 
-// Whether the content at `path` has `digest`, of either kind.
+// Whether the content at `path` has `digest`, of any kind.
 bool HasDigest(const fs::path& path, const std::string& digest);
+
+InputError SourceChanged(const proto::SourceFile& file);
+
+// Has CheckedPath give these paths, which are known to be right, for these digests.
+void RelocateSources(std::map<std::string, std::string> paths);
 
 // Where to read a planned file. An InputError if it has changed or gone since it was planned.
 fs::path CheckedPath(const proto::SourceFile& file);

@@ -21,3 +21,5 @@ protobuf_generate(TARGET quarry_service_proto PROTOS ${CMAKE_CURRENT_SOURCE_DIR}
                   IMPORT_DIRS ${PROJECT_SOURCE_DIR} PROTOC_OUT_DIR ${PROJECT_BINARY_DIR}/generated
                   LANGUAGE grpc GENERATE_EXTENSIONS .grpc.pb.h .grpc.pb.cc
                   PLUGIN "protoc-gen-grpc=\$<TARGET_FILE:gRPC::grpc_cpp_plugin>")
+
+quarry_library(quarry_outcome SOURCES outcome.cc LINKS quarry_base quarry_proto)

@@ -111,6 +111,8 @@ TuningEstimate EstimateHead(const Architecture& a, const Workload& work) {
 
 }  // namespace
 
+std::span<const MethodDescription> AllMethods() { return kMethods; }
+
 const MethodDescription& FindMethod(std::string_view name) {
   std::vector<std::string> names = {"auto"};
   for (const MethodDescription& method : kMethods) names.emplace_back(method.name);

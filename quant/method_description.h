@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <span>
 #include <string_view>
 
 #include "model/layers.h"
@@ -39,6 +40,7 @@ struct MethodDescription {
   bool weighs = false;
 };
 
+std::span<const MethodDescription> AllMethods();
 // Resolves `auto`. An unknown name is an InputError.
 const MethodDescription& FindMethod(std::string_view name);
 

@@ -1,5 +1,6 @@
 #include "recipe/recipe.h"
 
+#include <google/protobuf/text_format.h>
 #include <strings.h>
 #include <utf8_validity.h>
 #include <yaml-cpp/yaml.h>
@@ -268,15 +269,35 @@ class Reader {
   int values_ = 0;
 };
 
-}  // namespace
-
-proto::Recipe LoadRecipe(const fs::path& path, std::span<const std::string> settings) {
-  if (!fs::is_regular_file(path)) throw InputError("there is no recipe file {}", path.string());
-  if (fs::file_size(path) > kMaxRecipeBytes) {
-    throw InputError("{} is larger than a recipe may be (1 MiB)", path.string());
+// As a user would have written it.
+YAML::Node ToYaml(const Message& message) {
+  const google::protobuf::Reflection& reflection = *message.GetReflection();
+  std::vector<const FieldDescriptor*> fields;
+  reflection.ListFields(message, &fields);
+  YAML::Node node(YAML::NodeType::Map);
+  for (const FieldDescriptor* field : fields) {
+    const auto value = [&](int index) {
+      if (field->message_type() != nullptr) {
+        return ToYaml(index < 0 ? reflection.GetMessage(message, field)
+                                : reflection.GetRepeatedMessage(message, field, index));
+      }
+      if (field->type() == FieldDescriptor::TYPE_STRING)
+        return YAML::Node(reflection.GetString(message, field));
+      std::string text;
+      google::protobuf::TextFormat::PrintFieldValueToString(message, field, index, &text);
+      return YAML::Node(field->name() == "chain" && text == "0" ? "all" : text);
+    };
+    const std::string key(field->name());
+    if (!field->is_repeated()) node[key] = value(-1);
+    for (int i = 0; field->is_repeated() && i < reflection.FieldSize(message, field); ++i)
+      node[key].push_back(value(i));
   }
-  YAML::Node root = ParseYaml(ReadFile(path), path.string());
-  if (root.IsNull()) root = YAML::Node(YAML::NodeType::Map);
+  if (node.remove("skip_eval")) node["eval"] = false;
+  if (message.GetDescriptor() != proto::Rules::descriptor()) return node;
+  return fields.empty() ? YAML::Node(YAML::NodeType::Sequence) : node["rules"];
+}
+
+proto::Recipe Read(YAML::Node root, const fs::path& path, std::span<const std::string> settings) {
   Reader reader(path);
   if (root.IsMap()) {
     for (const std::string& setting : settings) root.reset(reader.Set(root, setting));
@@ -287,6 +308,33 @@ proto::Recipe LoadRecipe(const fs::path& path, std::span<const std::string> sett
     throw InputError("{} needs the key 'model': a Hub id or a folder", path.string());
   }
   return recipe;
+}
+
+}  // namespace
+
+proto::Recipe LoadRecipe(const fs::path& path, std::span<const std::string> settings) {
+  if (!fs::is_regular_file(path)) throw InputError("there is no recipe file {}", path.string());
+  if (fs::file_size(path) > kMaxRecipeBytes) {
+    throw InputError("{} is larger than a recipe may be (1 MiB)", path.string());
+  }
+  YAML::Node root = ParseYaml(ReadFile(path), path.string());
+  if (root.IsNull()) root = YAML::Node(YAML::NodeType::Map);
+  return Read(root, path, settings);
+}
+
+proto::Recipe ChangeRecipe(const proto::Recipe& recipe, std::span<const std::string> settings) {
+  return Read(ToYaml(recipe), "the run's recipe", settings);
+}
+
+std::vector<std::string*> LocalPaths(proto::Recipe& recipe) {
+  std::vector<std::string*> paths;
+  if (recipe.model().starts_with('/')) paths.push_back(recipe.mutable_model());
+  const auto is_path = [](const proto::Data& own) {
+    return own.has_data() && own.data() != "self" && !own.data().starts_with("hf://datasets/");
+  };
+  if (is_path(recipe.calibration())) paths.push_back(recipe.mutable_calibration()->mutable_data());
+  if (is_path(recipe.eval())) paths.push_back(recipe.mutable_eval()->mutable_data());
+  return paths;
 }
 
 }  // namespace quarry

@@ -1,3 +1,3 @@
 quarry_library(quarry_rpc
-  SOURCES client.cc home.cc transport.cc
-  LINKS quarry_digest quarry_service_proto)
+  SOURCES client.cc home.cc secrets.cc transport.cc
+  LINKS quarry_service_proto quarry_store)

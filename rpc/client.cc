@@ -4,10 +4,13 @@
 
 #include <iostream>
 
-#include "base/error.h"
+#include "base/digest.h"
 #include "base/interrupt.h"
+#include "base/text.h"
 #include "proto/service.grpc.pb.h"
+#include "rpc/secrets.h"
 #include "rpc/transport.h"
+#include "store/store.h"
 
 namespace quarry {
 namespace {
@@ -19,8 +22,15 @@ using std::chrono::system_clock;
 constexpr milliseconds kCallLimit(30'000);
 // Planning hashes a local model's files the first time that it sees them.
 constexpr milliseconds kPlanLimit = std::chrono::hours(6);
+// A heartbeat that takes longer is better sent on a new connection.
+constexpr milliseconds kBeatLimit(5000);
 // What is left to any call once the process has been told to stop.
-constexpr milliseconds kGrace(1000);
+constexpr milliseconds kGrace(2000);
+
+class Missing : public std::runtime_error {
+ public:
+  Missing() : std::runtime_error("a blob is missing") {}
+};
 
 proto::RunId Id(const std::string& id) {
   proto::RunId request;
@@ -33,6 +43,8 @@ proto::RunId Id(const std::string& id) {
 class Client::Connection {
  public:
   Connection(Home home, std::string address) : home_(std::move(home)), given_(std::move(address)) {}
+
+  std::unique_ptr<Connection> Copy() const { return std::make_unique<Connection>(home_, given_); }
 
   // `may_drop`: an interrupt ends the wait at once.
   template <typename Request, typename Reply>
@@ -69,27 +81,49 @@ class Client::Connection {
           "--coordinator",
           home_.root().string()));
     }
-    PrepareTransport(address_);
+    SilenceGrpc();
+    const std::optional<std::string> authority =
+        IsUnixSocket(address_) || given_.empty() ? std::nullopt : GetEnv("QUARRY_CA");
+    if (!authority && !IsLocal(address_)) {
+      throw InputError(
+          "{} is not on this machine, and so needs TLS; set QUARRY_CA to the coordinator's {}",
+          address_, kCertificateFile);
+    }
+    const auto credentials =
+        authority ? grpc::SslCredentials({.pem_root_certs = ReadSecret(ExpandHome(*authority))})
+                  : grpc::InsecureChannelCredentials();
     token_ = home_.Token().value_or("none");
     grpc::ChannelArguments arguments;
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
     // A shared connection would remember earlier failures, and back off.
     arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
     arguments.SetMaxReceiveMessageSize(-1);
-    stub_ = proto::Coordinator::NewStub(
-        grpc::CreateCustomChannel(address_, grpc::InsecureChannelCredentials(), arguments));
+    stub_ =
+        proto::Coordinator::NewStub(grpc::CreateCustomChannel(address_, credentials, arguments));
   }
 
   [[noreturn]] void Fail(const grpc::Status& status) {
     const grpc::StatusCode code = status.error_code();
     if (code == grpc::CANCELLED && Interrupted() != 0) throw Interruption();
-    if (code == grpc::INVALID_ARGUMENT || code == grpc::UNAUTHENTICATED) {
-      throw InputError("{}", status.error_message());
+    const std::string& message = status.error_message();
+    if (code == grpc::INVALID_ARGUMENT || code == grpc::UNAUTHENTICATED ||
+        code == grpc::PERMISSION_DENIED) {
+      throw InputError("{}", message);
     }
+    if (code == grpc::NOT_FOUND) throw Missing();
+    if (code == grpc::ABORTED) throw Unavailable(message);
     if (code != grpc::UNAVAILABLE && code != grpc::DEADLINE_EXCEEDED && code != grpc::CANCELLED) {
-      throw std::runtime_error(status.error_message());
+      throw std::runtime_error(message);
     }
     stub_.reset();
+    if (message.find("CERTIFICATE_VERIFY_FAILED") != std::string::npos ||
+        message.find("not in peer certificate") != std::string::npos ||
+        message.find("Hostname Verification") != std::string::npos) {
+      throw InputError(
+          "the coordinator at {} has another certificate than QUARRY_CA, or one for other names; "
+          "use its own {}, and a name given to `quarry certify`",
+          address_, kCertificateFile);
+    }
     throw Unavailable(
         std::format("no coordinator answers at {}; is `quarry coordinator` running?", address_));
   }
@@ -104,17 +138,24 @@ class Client::Connection {
 Client::Client(Home home, std::string address)
     : connection_(std::make_unique<Connection>(std::move(home), std::move(address))) {}
 
+Client::Client(const Client& other) : connection_(other.connection_->Copy()) {}
+
 Client::~Client() = default;
 
-proto::RunStatus Client::Submit(const std::string& id, const proto::Recipe& recipe) {
-  proto::SubmitRequest request;
-  request.set_id(id);
-  *request.mutable_recipe() = recipe;
+proto::Paths Client::Offer(const proto::Paths& paths) {
+  return connection_->Call(&Stub::AsyncOffer, paths, /*may_drop=*/true);
+}
+
+proto::RunStatus Client::Submit(const proto::SubmitRequest& request) {
   return connection_->Call(&Stub::AsyncSubmit, request, /*may_drop=*/true, kPlanLimit);
 }
 
-proto::RunStatus Client::Resume(const std::string& id) {
-  return connection_->Call(&Stub::AsyncResume, Id(id), /*may_drop=*/true, kPlanLimit);
+proto::RunStatus Client::Resume(const proto::SubmitRequest& request) {
+  return connection_->Call(&Stub::AsyncResume, request, /*may_drop=*/true, kPlanLimit);
+}
+
+proto::Recipe Client::GetRecipe(const std::string& id) {
+  return connection_->Call(&Stub::AsyncGetRecipe, Id(id), /*may_drop=*/true);
 }
 
 proto::RunStatus Client::Cancel(const std::string& id) {
@@ -133,20 +174,61 @@ proto::WatchReply Client::Watch(const std::string& id, uint64_t log_lines, milli
   return connection_->Call(&Stub::AsyncWatch, request, /*may_drop=*/false);
 }
 
+proto::CollectReply Client::Collect(const proto::CollectRequest& request) {
+  return connection_->Call(&Stub::AsyncCollect, request, /*may_drop=*/true, kPlanLimit);
+}
+
+proto::Backup Client::Dump() {
+  return connection_->Call(&Stub::AsyncDump, proto::Nothing(), /*may_drop=*/true, kPlanLimit);
+}
+
+void Client::Ping() {
+  connection_->Call(&Stub::AsyncPing, proto::Nothing(), /*may_drop=*/true, kBeatLimit);
+}
+
 std::string Client::ReadBlob(const proto::Blob& blob, uint64_t offset) {
-  if (Interrupted() != 0) throw Interruption();
   proto::ReadBlobRequest request;
   *request.mutable_blob() = blob;
   request.set_offset(offset);
-  return std::move(
-      *connection_->Call(&Stub::AsyncReadBlob, request, /*may_drop=*/true).mutable_data());
+  try {
+    return std::move(
+        *connection_->Call(&Stub::AsyncReadBlob, request, /*may_drop=*/true).mutable_data());
+  } catch (const Missing&) {
+    throw DamagedBlob(blob);
+  }
 }
 
-proto::ClaimReply Client::Claim(const std::string& worker, uint64_t memory_bytes) {
-  proto::ClaimRequest request;
-  request.set_worker(worker);
-  request.set_memory_bytes(memory_bytes);
-  return connection_->Call(&Stub::AsyncClaim, request, /*may_drop=*/true);
+std::string Client::ReadSource(const std::string& key, const std::string& digest, uint64_t offset) {
+  proto::ReadSourceRequest request;
+  request.set_key(key);
+  request.set_digest(digest);
+  request.set_offset(offset);
+  return std::move(
+      *connection_->Call(&Stub::AsyncReadSource, request, /*may_drop=*/true).mutable_data());
+}
+
+void Client::CheckBlob(const proto::Blob& blob) {
+  connection_->Call(&Stub::AsyncCheckBlob, blob, /*may_drop=*/true, kPlanLimit);
+}
+
+void Client::WriteBlob(const fs::path& path, const proto::Blob& blob, bool is_upload,
+                       const std::function<void(const std::function<void()>&)>& persist) {
+  const File file = File::Open(path);
+  proto::WriteBlobRequest request;
+  request.set_transfer(RandomHex(16));
+  *request.mutable_blob() = blob;
+  request.set_is_upload(is_upload);
+  for (proto::WriteBlobReply reply; !reply.complete();) {
+    request.set_offset(reply.offset());
+    std::string& data = *request.mutable_data();
+    data.resize(std::min(kChunkBytes, blob.size() - reply.offset()));
+    file.Read(reply.offset(), std::as_writable_bytes(std::span(data)));
+    persist([&] { reply = connection_->Call(&Stub::AsyncWriteBlob, request, /*may_drop=*/false); });
+  }
+}
+
+proto::ClaimReply Client::Claim(const proto::ClaimRequest& request) {
+  return connection_->Call(&Stub::AsyncClaim, request, /*may_drop=*/true, 2 * kBeatLimit);
 }
 
 bool Client::Heartbeat(const proto::Assignment& assignment, const proto::Progress& progress) {
@@ -154,7 +236,8 @@ bool Client::Heartbeat(const proto::Assignment& assignment, const proto::Progres
   request.set_key(assignment.job().key());
   request.set_token(assignment.token());
   *request.mutable_progress() = progress;
-  return connection_->Call(&Stub::AsyncHeartbeat, request, /*may_drop=*/false).accepted();
+  return connection_->Call(&Stub::AsyncHeartbeat, request, /*may_drop=*/false, kBeatLimit)
+      .accepted();
 }
 
 bool Client::Finish(const proto::Assignment& assignment, const proto::Outcome& outcome) {

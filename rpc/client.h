@@ -6,16 +6,11 @@
 #include <stdexcept>
 #include <string>
 
+#include "base/error.h"
 #include "proto/service.pb.h"
 #include "rpc/home.h"
 
 namespace quarry {
-
-// The coordinator cannot be reached just now.
-class Unavailable : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
 
 // An interrupt ended the wait for a reply.
 class Interruption : public std::runtime_error {
@@ -24,22 +19,36 @@ class Interruption : public std::runtime_error {
 };
 
 // Calls the coordinator, from one thread. Each call is one try (see proto/service.proto), and
-// throws Unavailable, Interruption, InputError or std::runtime_error.
+// throws Unavailable, Interruption, InputError, DamagedBlob or std::runtime_error.
 class Client {
  public:
   // An empty address means that of the home's coordinator, looked up again after every failure.
   Client(Home home, std::string address);
+  // With a connection of its own, for another thread.
+  Client(const Client& other);
+  Client& operator=(const Client&) = delete;
   ~Client();
 
-  proto::RunStatus Submit(const std::string& id, const proto::Recipe& recipe);
-  proto::RunStatus Resume(const std::string& id);
+  proto::Paths Offer(const proto::Paths& paths);
+  proto::RunStatus Submit(const proto::SubmitRequest& request);
+  proto::RunStatus Resume(const proto::SubmitRequest& request);
+  proto::Recipe GetRecipe(const std::string& id);
   proto::RunStatus Cancel(const std::string& id);
   proto::RunList ListRuns();
   proto::WatchReply Watch(const std::string& id, uint64_t log_lines,
                           std::chrono::milliseconds wait);
-  std::string ReadBlob(const proto::Blob& blob, uint64_t offset);
+  proto::CollectReply Collect(const proto::CollectRequest& request);
+  proto::Backup Dump();
+  void Ping();
 
-  proto::ClaimReply Claim(const std::string& worker, uint64_t memory_bytes);
+  std::string ReadBlob(const proto::Blob& blob, uint64_t offset);
+  std::string ReadSource(const std::string& key, const std::string& digest, uint64_t offset);
+  void CheckBlob(const proto::Blob& blob);
+  // Sends a file that is that blob, chunk by chunk. `persist` makes each call, and may repeat it.
+  void WriteBlob(const fs::path& path, const proto::Blob& blob, bool is_upload,
+                 const std::function<void(const std::function<void()>&)>& persist);
+
+  proto::ClaimReply Claim(const proto::ClaimRequest& request);
   // Both return whether the lease still held.
   bool Heartbeat(const proto::Assignment& assignment, const proto::Progress& progress);
   bool Finish(const proto::Assignment& assignment, const proto::Outcome& outcome);

@@ -5,6 +5,7 @@
 #include "base/digest.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "rpc/secrets.h"
 
 namespace quarry {
 
@@ -28,6 +29,8 @@ std::optional<File> Home::TryLock() const {
 
 std::optional<std::string> Home::Token() const {
   std::optional<std::string> token = GetEnv("QUARRY_TOKEN");
+  if (const auto file = GetEnv("QUARRY_TOKEN_FILE"); file && !token)
+    token = ReadSecret(ExpandHome(*file));
   if (!token && fs::exists(root_ / "token")) token = ReadFile(root_ / "token");
   if (!token || Trim(*token).empty()) return std::nullopt;
   return std::string(Trim(*token));

@@ -18,12 +18,15 @@ class Home {
   const fs::path& root() const { return root_; }
   fs::path ledger() const { return root_ / "ledger"; }
   fs::path store() const { return root_ / "store"; }
+  fs::path uploads() const { return root_ / "uploads"; }
+  fs::path secrets() const { return root_ / "secrets"; }
+  fs::path cache() const { return root_ / "cache"; }
 
   // Makes this process the home's one coordinator, until the file is closed. Nothing if another is.
   std::optional<File> TryLock() const;
 
-  // QUARRY_TOKEN, or else the home's private token file. MakeToken creates that if need be, and is
-  // for the holder of the lock.
+  // QUARRY_TOKEN, what QUARRY_TOKEN_FILE holds, or else the home's private token file. MakeToken
+  // creates that if need be, and is for the holder of the lock.
   std::optional<std::string> Token() const;
   std::string MakeToken() const;
 

@@ -12,15 +12,16 @@ bool IsUnixSocket(const std::string& address) {
   return address.starts_with("unix:") || address.starts_with("unix-abstract:");
 }
 
-void PrepareTransport(const std::string& address) {
-  // gRPC would log what the callers report in their own words.
-  absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
-  static const std::regex kLoopback(R"((localhost|127(\.\d{1,3}){3}|\[::1\]):\d{1,5})");
-  if (IsUnixSocket(address) || std::regex_match(address, kLoopback)) return;
-  throw InputError(
-      "'{}' is not a loopback address with a port, and connections are not encrypted; use one "
-      "such as 127.0.0.1:7463",
-      address);
+bool IsLocal(const std::string& address) {
+  if (IsUnixSocket(address)) return true;
+  static const std::regex kAddress(R"(([\w.-]+|\[[\da-fA-F:]+\]):\d{1,5})");
+  static const std::regex kLoopback(R"((localhost|127(\.\d{1,3}){3}|\[::1\]):\d+)");
+  if (address.size() > 300 || !std::regex_match(address, kAddress)) {
+    throw InputError("'{}' is not a host with a port; write it as 127.0.0.1:7463 is", address);
+  }
+  return std::regex_match(address, kLoopback);
 }
+
+void SilenceGrpc() { absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal); }
 
 }  // namespace quarry

@@ -6,8 +6,11 @@ namespace quarry {
 
 bool IsUnixSocket(const std::string& address);
 
-// Call before serving or dialling `address`. Connections are not encrypted, so anything but
-// loopback or a Unix socket is an InputError.
-void PrepareTransport(const std::string& address);
+// Whether nothing sent there leaves this machine, and so needs no TLS. An InputError unless it is
+// HOST:PORT or a Unix socket.
+bool IsLocal(const std::string& address);
+
+// gRPC would log what the callers report in their own words.
+void SilenceGrpc();
 
 }  // namespace quarry

@@ -4,7 +4,7 @@ find_library(GGML_BASE ggml-base REQUIRED)
 find_path(GGML_INCLUDES gguf.h REQUIRED)
 
 quarry_library(quarry_formats
-  SOURCES formats/auto_round/auto_round.cc formats/awq/awq.cc
+  SOURCES abilities.cc formats/auto_round/auto_round.cc formats/awq/awq.cc
           formats/checkpoint/checkpoint_format.cc formats/checkpoint/gptq_layout.cc
           formats/checkpoint/modules.cc formats/checkpoint/plan.cc formats/checkpoint/shards.cc
           formats/compressed_tensors/compressed_tensors.cc formats/compressed_tensors/layout.cc
@@ -27,7 +27,7 @@ find_package(Parquet CONFIG REQUIRED)
 # Of ONNX Runtime it takes only the headers, and loads a newer library at run time.
 quarry_program(quarry-stage
   SOURCES calibrate/calibrate.cc calibrate/documents.cc calibrate/parquet.cc check/check.cc
-          check/range.cc fetch/fetch.cc forward/forward.cc hidden.cc job_weights.cc main.cc
+          check/range.cc forward/forward.cc hidden.cc job_weights.cc main.cc
           onnx/export.cc onnx/join.cc onnx/weights.cc pack/pack.cc sample/sample.cc
           score/runtime.cc score/score.cc table/export.cc table/join.cc tune/tune.cc
   LINKS quarry_formats quarry_quant quarry_stage_host quarry_tokenizer Parquet::parquet_shared

@@ -12,6 +12,8 @@ namespace quarry {
 struct StageDescription {
   std::string_view name;
   uint32_t version;
+  // Most of its time goes to matrix products.
+  bool suits_gpu = false;
 
   bool operator==(const StageDescription&) const = default;
 };
@@ -19,9 +21,9 @@ struct StageDescription {
 inline constexpr StageDescription kFetchStage{"fetch", 1};
 inline constexpr StageDescription kCheckStage{"check", 2};
 inline constexpr StageDescription kCalibrateStage{"calibrate", 1};
-inline constexpr StageDescription kSampleStage{"sample", 4};
-inline constexpr StageDescription kCacheInputsStage{"cache_inputs", 4};
-inline constexpr StageDescription kTuneStage{"tune", 3};
+inline constexpr StageDescription kSampleStage{"sample", 4, true};
+inline constexpr StageDescription kCacheInputsStage{"cache_inputs", 4, true};
+inline constexpr StageDescription kTuneStage{"tune", 3, true};
 inline constexpr StageDescription kPackStage{"pack", 2};
 inline constexpr StageDescription kAssembleStage{"assemble", 2};
 inline constexpr StageDescription kCheckRangeStage{"check_range", 1};
@@ -31,14 +33,15 @@ inline constexpr StageDescription kBuildMtpStage{"build_mtp", 1};
 inline constexpr StageDescription kJoinOnnxStage{"join_onnx", 1};
 inline constexpr StageDescription kExportStage{"export", 1};
 inline constexpr StageDescription kJoinStage{"join", 1};
-inline constexpr StageDescription kEvalStage{"eval", 3};
-inline constexpr StageDescription kScoreStage{"score", 3};
+inline constexpr StageDescription kEvalStage{"eval", 3, true};
+inline constexpr StageDescription kScoreStage{"score", 3, true};
 
+// Those that workers run.
 inline constexpr std::array kStages = {
-    kFetchStage,      kCheckStage,       kCheckRangeStage, kConfigureOnnxStage, kCalibrateStage,
-    kSampleStage,     kCacheInputsStage, kTuneStage,       kPackStage,          kAssembleStage,
-    kExportOnnxStage, kBuildMtpStage,    kJoinOnnxStage,   kExportStage,        kJoinStage,
-    kEvalStage,       kScoreStage};
+    kCheckStage,    kCheckRangeStage,  kConfigureOnnxStage, kCalibrateStage,
+    kSampleStage,   kCacheInputsStage, kTuneStage,          kPackStage,
+    kAssembleStage, kExportOnnxStage,  kBuildMtpStage,      kJoinOnnxStage,
+    kExportStage,   kJoinStage,        kEvalStage,          kScoreStage};
 
 // The name of one part of an input that comes in parts.
 inline std::string PartName(const std::string& input, size_t part) {

@@ -9,7 +9,7 @@ namespace quarry {
 JobWeights::JobWeights(const proto::Weights& weights, const JobContext& job)
     : architecture_(ArchitectureFromJson(weights.architecture())) {
   if (!weights.format().empty()) {
-    packed_ = FindFormat(weights.format()).Open(job.inputs().at("model"), architecture_);
+    packed_ = FindFormat(weights.format()).Open(job.AllOf("model"), architecture_);
     tensors_ = packed_->tensors();
   }
   tensors_.merge(LocateTensors(weights));

@@ -9,6 +9,7 @@
 #include <iostream>
 #include <ranges>
 
+#include "hub/digest_memo.h"
 #include "model/cpu/parallel.h"
 #include "model/sizes.h"
 #include "stages/description.h"
@@ -21,7 +22,6 @@ namespace {
 
 Stage FindStage(std::string_view name, uint32_t version) {
   constexpr auto kFunctions = std::to_array<std::pair<StageDescription, void (*)(JobContext&)>>({
-      {kFetchStage, RunFetch},
       {kCheckStage, RunCheck},
       {kCheckRangeStage, RunCheckRange},
       {kConfigureOnnxStage, RunConfigureOnnx},
@@ -41,9 +41,10 @@ Stage FindStage(std::string_view name, uint32_t version) {
   });
   static_assert(std::ranges::equal(kFunctions | std::views::keys, kStages));
   for (const auto& [description, stage] : kFunctions) {
-    if (description != StageDescription{name, version}) continue;
+    if (description.name != name || description.version != version) continue;
     return [run = stage](JobContext& job) {
       SetFrugal(job.frugal());
+      RelocateSources(job.source_paths());
       run(job);
     };
   }

@@ -38,17 +38,26 @@ class JobContext : public Monitor {
   // Whether an earlier attempt ran out of memory.
   virtual bool frugal() const = 0;
 
-  // Input name -> the files of that job's result.
-  virtual const std::map<std::string, Files>& inputs() const = 0;
+  // For each input, the names of its files.
+  virtual std::map<std::string, std::vector<std::string>> inputs() const = 0;
+  virtual bool HasInput(const std::string& name) const = 0;
+  // Has the worker bring the file, if it has not yet. For the job's own thread.
+  virtual fs::path Input(const std::string& name, const std::string& file) const = 0;
 
-  const fs::path& Input(const std::string& name, const std::string& file) const {
-    return inputs().at(name).at(file);
+  Files AllOf(const std::string& name) const {
+    Files files;
+    const auto all = inputs();
+    for (const std::string& file : all.at(name)) files[file] = Input(name, file);
+    return files;
   }
 
-  // The same for each part of an input that comes in parts, of which there may be none.
+  // Where the worker has put the outside files that the settings name, by digest.
+  virtual std::map<std::string, std::string> source_paths() const = 0;
+
+  // That file of each part of an input that comes in parts, of which there may be none.
   std::vector<fs::path> Parts(const std::string& name, const std::string& file) const {
     std::vector<fs::path> paths;
-    while (inputs().contains(PartName(name, paths.size()))) {
+    while (HasInput(PartName(name, paths.size()))) {
       paths.push_back(Input(PartName(name, paths.size()), file));
     }
     return paths;

@@ -4,8 +4,7 @@
 
 namespace quarry {
 
-// One for each stage of proto/tasks.proto.
-void RunFetch(JobContext& job);
+// One for each stage of proto/tasks.proto that workers run.
 void RunCheck(JobContext& job);
 void RunCheckRange(JobContext& job);
 void RunCalibrate(JobContext& job);

@@ -1,7 +1,6 @@
 #include "store/blob_store.h"
 
-#include <stdexcept>
-
+#include "base/crash_point.h"
 #include "base/digest.h"
 
 namespace quarry {
@@ -19,8 +18,14 @@ proto::Blob BlobStore::Put(const fs::path& file) const {
   proto::Blob blob;
   blob.set_digest(Hasher().UpdateFromFile(file).Finish());
   blob.set_size(fs::file_size(file));
-  RenameDurably(file, Path(blob));
+  Put(file, blob);
   return blob;
+}
+
+void BlobStore::Put(const fs::path& file, const proto::Blob& blob) const {
+  CrashPoint("before-put");
+  RenameDurably(file, Path(blob));
+  CrashPoint("after-put");
 }
 
 bool BlobStore::Has(const proto::Blob& blob) const {
@@ -28,12 +33,28 @@ bool BlobStore::Has(const proto::Blob& blob) const {
   return fs::file_size(Path(blob), error) == blob.size() && !error;
 }
 
-fs::path BlobStore::Path(const proto::Blob& blob) const {
-  if (!IsHex(blob.digest(), 64)) throw std::invalid_argument("malformed blob digest");
-  return root_ / "blobs" / blob.digest();
+void BlobStore::Remove(const proto::Blob& blob) const {
+  CrashPoint("before-remove");
+  fs::remove(Path(blob));
+  CrashPoint("after-remove");
 }
 
-void BlobStore::Remove(const proto::Blob& blob) const { fs::remove(Path(blob)); }
+std::string BlobStore::Read(const proto::Blob& blob, uint64_t offset) const {
+  if (!Has(blob) || offset >= blob.size()) throw DamagedBlob(blob);
+  return File::Open(Path(blob)).ReadString(offset, std::min(kChunkBytes, blob.size() - offset));
+}
+
+std::vector<proto::Blob> BlobStore::ListOlder(double seconds) const {
+  std::vector<proto::Blob> blobs;
+  for (const fs::directory_entry& entry : fs::directory_iterator(root_ / "blobs")) {
+    std::error_code gone;
+    proto::Blob blob;
+    blob.set_digest(entry.path().filename().string());
+    blob.set_size(entry.file_size(gone));
+    if (!gone && IsHex(blob.digest(), 64) && FileAge(entry) >= seconds) blobs.push_back(blob);
+  }
+  return blobs;
+}
 
 uint64_t BlobStore::FreeBytes() const { return fs::space(root_).available; }
 

@@ -1,12 +1,12 @@
 #include "worker/stage_host.h"
 
 #include <malloc.h>
-#include <utf8_validity.h>
 
-#include <thread>
+#include <atomic>
+#include <csignal>
 
 #include "base/clock.h"
-#include "base/error.h"
+#include "proto/outcome.h"
 #include "proto/stage.pb.h"
 #include "store/blob_store.h"
 #include "store/scratch.h"
@@ -18,31 +18,8 @@ namespace {
 constexpr double kReportSeconds = 0.1;
 constexpr size_t kKeptHeapBytes = 256 << 20;
 
-// Messages may quote users' bytes, which a Protobuf string could not carry.
-std::string Sendable(std::string text) {
-  for (size_t valid = 0; (valid = utf8_range::SpanStructurallyValid(text)) < text.size();) {
-    text[valid] = '?';
-  }
-  return text;
-}
-
-// Brings the inputs from the store's disk or server while the job computes.
-void ReadAhead(const std::stop_token& stop, const std::map<std::string, Files>& inputs) {
-  constexpr uint64_t kChunk = 1 << 20;
-  try {
-    for (const auto& [input, files] : inputs) {
-      // Of a whole folder, such as an output, a job reads only a little.
-      if (files.size() != 1) continue;
-      const File file = File::Open(files.begin()->second);
-      const uint64_t size = file.size();
-      for (uint64_t at = 0; at < size && !stop.stop_requested(); at += kChunk) {
-        file.ReadAhead(at, kChunk);
-      }
-    }
-  } catch (const std::system_error&) {
-    return;  // The job meets the same fault, and reports it.
-  }
-}
+// SIGTERM has come: the worker is stopping, and waits for one more save.
+std::atomic<bool> is_draining = false;
 
 class Attempt final : public JobContext {
  public:
@@ -51,16 +28,7 @@ class Attempt final : public JobContext {
         channel_(channel),
         store_(assignment.store()),
         scratch_(store_.scratch_root()),
-        save_timer_(save_seconds, NowSeconds()) {
-    for (const auto& [input, result] : assignment.inputs()) {
-      Files& files = inputs_[input];
-      for (const auto& [name, blob] : result.files()) {
-        if (!store_.Has(blob)) throw std::runtime_error("an input is missing from the store");
-        files[name] = store_.Path(blob);
-      }
-    }
-    reader_ = std::jthread(ReadAhead, inputs_);
-  }
+        save_timer_(save_seconds, NowSeconds()) {}
 
   proto::JobResult Store() {
     for (const auto& [output, path] : outputs_) {
@@ -72,8 +40,30 @@ class Attempt final : public JobContext {
   }
 
   const std::string& settings() const override { return assignment_.job().settings(); }
-  const std::map<std::string, Files>& inputs() const override { return inputs_; }
   fs::path scratch() const override { return scratch_.path(); }
+
+  std::map<std::string, std::vector<std::string>> inputs() const override {
+    std::map<std::string, std::vector<std::string>> names;
+    for (const auto& [input, result] : assignment_.inputs()) {
+      for (const auto& [name, blob] : result.files()) names[input].push_back(name);
+    }
+    return names;
+  }
+
+  bool HasInput(const std::string& name) const override {
+    return assignment_.inputs().contains(name);
+  }
+
+  fs::path Input(const std::string& name, const std::string& file) const override {
+    const auto& files = assignment_.inputs().at(name).files();
+    if (!files.contains(file))
+      throw std::out_of_range(std::format("input {} has no {}", name, file));
+    return Supply(files.at(file));
+  }
+
+  std::map<std::string, std::string> source_paths() const override {
+    return {assignment_.source_paths().begin(), assignment_.source_paths().end()};
+  }
 
   fs::path Output(const std::string& name) override { return OutputOf("", name); }
 
@@ -115,12 +105,12 @@ class Attempt final : public JobContext {
 
   std::optional<fs::path> saved_state() const override {
     if (!assignment_.has_saved_state()) return std::nullopt;
-    return store_.Path(assignment_.saved_state());
+    return Supply(assignment_.saved_state());
   }
 
   void SaveStateIfDue(const std::function<void(const fs::path&)>& write) override {
     const double start = NowSeconds();
-    if (!save_timer_.Due(start)) return;
+    if (!is_draining.exchange(false) && !save_timer_.Due(start)) return;
     write(scratch() / "state");
     *event_.mutable_progress()->mutable_saved_state() = store_.Put(scratch() / "state");
     Flush();
@@ -131,6 +121,17 @@ class Attempt final : public JobContext {
   fs::path OutputOf(const std::string& key, const std::string& name) {
     const fs::path path = scratch() / std::format("output-{}", outputs_.size());
     return outputs_.try_emplace({key, name}, path).first->second;
+  }
+
+  fs::path Supply(const proto::Blob& blob) const {
+    fs::path& path = supplied_[blob.digest()];
+    if (!path.empty()) return path;
+    proto::StageEvent event;
+    *event.mutable_need() = blob;
+    proto::Supplied reply;
+    if (!channel_.Send(event) || !channel_.Receive(reply))
+      throw std::runtime_error("the worker has gone");
+    return path = reply.path();
   }
 
   void Flush() {
@@ -144,35 +145,27 @@ class Attempt final : public JobContext {
   BlobStore store_;
   Scratch scratch_;
   SaveTimer save_timer_;
-  std::map<std::string, Files> inputs_;
+  // By digest.
+  mutable std::map<std::string, fs::path> supplied_;
   // By the key of a by-product, or none for the job's own result, and by file name.
   std::map<std::pair<std::string, std::string>, fs::path> outputs_;
   proto::JobResult result_;
   proto::StageEvent event_;
   double last_report_ = 0;
-  std::jthread reader_;
 };
 
 }  // namespace
 
 void HostStages(const Channel& channel, StageFinder find, double save_seconds) {
+  std::signal(SIGTERM, [](int) { is_draining = true; });
   for (proto::Assignment assignment; channel.Receive(assignment);) {
     proto::StageEvent event;
     try {
       Attempt attempt(assignment, channel, save_seconds);
       find(assignment.job().stage(), assignment.job().stage_version())(attempt);
       *event.mutable_outcome()->mutable_result() = attempt.Store();
-    } catch (const InputError& error) {
-      event.mutable_outcome()->set_invalid_input(Sendable(error.what()));
-    } catch (const std::bad_alloc&) {
-      event.mutable_outcome()->set_out_of_memory(true);
     } catch (const std::exception& error) {
-      // libtorch appends a stack trace, and has no type of error for the CPU's memory.
-      const std::string message = error.what();
-      event.mutable_outcome()->set_failure(Sendable(message.substr(0, message.find('\n'))));
-      if (message.find("allocate memory") != std::string::npos) {
-        event.mutable_outcome()->set_out_of_memory(true);
-      }
+      *event.mutable_outcome() = OutcomeOf(error);
     }
     channel.Send(event);
     // Small jobs reuse the heap as it is; a large one's should not be held through the rest of a

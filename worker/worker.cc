@@ -9,17 +9,18 @@
 #include <format>
 #include <system_error>
 
+#include "base/clock.h"
+#include "base/crash_point.h"
 #include "base/interrupt.h"
+#include "proto/outcome.h"
 #include "proto/stage.pb.h"
 #include "worker/channel.h"
 #include "worker/memory.h"
 #include "worker/process.h"
+#include "worker/supply.h"
 
 namespace quarry {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-constexpr std::chrono::milliseconds kHeartbeat(250);
 
 std::array<int, 2> SocketPair() {
   std::array<int, 2> ends{};
@@ -55,69 +56,116 @@ struct Child {
   Process process;
 };
 
-class Worker {
+class Claimer {
  public:
-  Worker(Client& client, const WorkerOptions& options) : client_(client), options_(options) {}
+  Claimer(Client& client, const WorkerOptions& options)
+      : client_(client),
+        beats_(client),
+        options_(options),
+        depot_{{options.cache, options.cache_limit}} {
+    claim_.set_worker(WorkerName(getpid()));
+    claim_.set_memory_bytes(options.memory_bytes);
+    claim_.set_abilities(options.abilities);
+  }
 
   void Run() {
-    const std::string name = WorkerName(getpid());
-    while (Interrupted() == 0) {
+    double busy_at = NowSeconds();
+    const auto is_idle = [&] {
+      return options_.idle_seconds > 0 && NowSeconds() > busy_at + options_.idle_seconds;
+    };
+    while (Interrupted() == 0 && !is_idle()) {
       // Started ahead of the claim, so that it loads its libraries meanwhile.
       if (!child_ || child_->process.Poll()) child_ = std::make_unique<Child>(options_);
       proto::ClaimReply reply;
-      Persist([&] { reply = client_.Claim(name, options_.memory_bytes); });
+      Persist([&] {
+        if (!is_idle()) reply = client_.Claim(claim_);
+      });
       if (!reply.has_assignment()) continue;
-      const std::optional<proto::Outcome> outcome = Attempt(reply.assignment());
-      if (!outcome || outcome->has_crash() || outcome->has_released() ||
-          outcome->has_out_of_memory()) {
-        child_.reset();
-      }
-      if (outcome) Persist([&] { client_.Finish(reply.assignment(), *outcome); });
+      Do(reply.assignment());
+      busy_at = NowSeconds();
     }
   }
 
  private:
-  // Nothing if the lease was lost.
-  std::optional<proto::Outcome> Attempt(const proto::Assignment& assignment) {
-    proto::Progress news;
-    proto::Outcome outcome;
-    const uint64_t kills = OutOfMemoryKills();
-    bool alive = child_->channel.Send(assignment);
-    for (auto next_beat = Clock::now() + kHeartbeat;;) {
-      if (alive && child_->channel.Ready(std::chrono::milliseconds(20))) {
-        proto::StageEvent event;
-        alive = child_->channel.Receive(event);
-        news.MergeFrom(event.progress());
-        outcome = event.outcome();
-      } else if (Interrupted() != 0) {
-        outcome.set_released(true);
-      }
-      if (!alive) outcome = child_->Death(kills);
-
-      const bool ended = outcome.kind_case() != proto::Outcome::KIND_NOT_SET;
-      if (Clock::now() >= next_beat || news.has_saved_state() || (ended && !news.log().empty())) {
-        if (!Beat(assignment, news)) return std::nullopt;
-        next_beat = Clock::now() + kHeartbeat;
-      }
-      if (ended) return outcome;
-    }
+  void Do(const proto::Assignment& assignment) {
+    Note(assignment, "claimed");
+    Lease lease(beats_, assignment, options_.drain_seconds);
+    const proto::Outcome outcome = Attempt(assignment, lease);
+    if (!outcome.has_result()) child_.reset();
+    bool accepted = lease.End();
+    CrashPoint("before-finish");
+    if (accepted) Persist([&] { accepted = client_.Finish(assignment, outcome); });
+    CrashPoint("after-finish");
+    const auto* kind = proto::Outcome::GetDescriptor()->FindFieldByNumber(outcome.kind_case());
+    Note(assignment, accepted && kind != nullptr
+                         ? std::format("ended with {}", std::string(kind->name()))
+                         : "lost its lease");
+    if (!outcome.has_no_room()) return;
+    depot_.cache.Trim(0);
+    Sleep(std::chrono::seconds(2));
   }
 
-  // While the coordinator is away the job goes on, and its news is kept for the next beat.
-  bool Beat(const proto::Assignment& assignment, proto::Progress& news) {
+  // Of no kind if the lease was lost.
+  proto::Outcome Attempt(const proto::Assignment& assignment, Lease& lease) {
+    proto::Outcome outcome;
     try {
-      const bool held = client_.Heartbeat(assignment, news);
-      news.Clear();
-      return held;
-    } catch (const Unavailable&) {
-      return true;
+      try {
+        Supply supply(assignment, client_, depot_, lease);
+        outcome = Compute(assignment, supply, lease);
+        if (outcome.has_result()) supply.Send(outcome.result());
+      } catch (const DamagedBlob& error) {
+        // If the coordinator agrees, it takes the lease back, and this failure is not counted.
+        lease.Persist([&] { client_.CheckBlob(error.blob()); });
+        throw;
+      }
+    } catch (const LeaseLost&) {
+      outcome.Clear();
     } catch (const Interruption&) {
-      return true;
+      outcome.set_released(true);
+    } catch (const std::exception& error) {
+      outcome = OutcomeOf(error);
     }
+    return outcome;
+  }
+
+  proto::Outcome Compute(proto::Assignment assignment, Supply& supply, Lease& lease) {
+    assignment.set_store(supply.store().root());
+    for (const proto::SourceFile& file : assignment.job().sources()) {
+      (*assignment.mutable_source_paths())[file.digest()] = supply.Bring(file);
+    }
+    const uint64_t kills = OutOfMemoryKills();
+    bool alive = child_->channel.Send(assignment);
+    for (bool draining = false; alive;) {
+      lease.Check();
+      if (Interrupted() != 0 && !std::exchange(draining, true)) child_->process.Signal(SIGTERM);
+      if (!child_->channel.Ready(std::chrono::milliseconds(20))) continue;
+      proto::StageEvent event;
+      alive = child_->channel.Receive(event);
+      if (event.has_outcome()) return event.outcome();
+      if (event.has_need()) {
+        proto::Supplied supplied;
+        supplied.set_path(supply.Bring(event.need()));
+        alive = child_->channel.Send(supplied);
+      }
+      const bool saved = event.progress().has_saved_state();
+      if (saved) supply.SendState(event.progress().saved_state());
+      lease.Report(event.progress());
+      if (saved && draining) throw Interruption();
+    }
+    // A signal to all of a job's processes may have come before the child was ready for it.
+    if (Interrupted() != 0) throw Interruption();
+    return child_->Death(kills);
+  }
+
+  void Note(const proto::Assignment& assignment, const std::string& text) const {
+    if (options_.on_note) options_.on_note(assignment.job().label() + ": " + text);
   }
 
   Client& client_;
+  Client beats_;
   WorkerOptions options_;
+  proto::ClaimRequest claim_;
+  Depot depot_;
   std::unique_ptr<Child> child_;
 };
 
@@ -129,6 +177,6 @@ std::string WorkerName(pid_t process) {
   return std::format("{}:{}", host.data(), process);
 }
 
-void RunWorker(Client& client, const WorkerOptions& options) { Worker(client, options).Run(); }
+void RunWorker(Client& client, const WorkerOptions& options) { Claimer(client, options).Run(); }
 
 }  // namespace quarry

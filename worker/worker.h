@@ -16,13 +16,24 @@ struct WorkerOptions {
   // What the coordinator is told that jobs may use, and whether they are held to it.
   uint64_t memory_bytes = 0;
   bool limit_memory = false;
+  // See stages/abilities.h.
+  std::string abilities;
+  fs::path cache;
+  uint64_t cache_limit = 0;
+  // Once interrupted, how long a job may take to save its state or to end.
+  double drain_seconds = 0;
+  // It stops after this long without a job. Zero: never.
+  double idle_seconds = 0;
+  // Hears what becomes of each job.
+  std::function<void(const std::string& line)> on_note;
 };
 
 // The name under which the worker with this process id claims jobs.
 std::string WorkerName(pid_t process);
 
 // Claims jobs and runs each in a long-lived quarry-stage child, whose death costs one attempt.
-// Outlasts a coordinator's restart. Returns once interrupted, having handed back its job.
+// Outlasts a coordinator's restart. Returns once idle, or once interrupted, having handed back its
+// job.
 void RunWorker(Client& client, const WorkerOptions& options);
 
 }  // namespace quarry

@@ -5,6 +5,7 @@
 
 #include "base/digest.h"
 #include "proto/tasks.pb.h"
+#include "stages/abilities.h"
 
 namespace quarry {
 namespace {
@@ -23,6 +24,24 @@ std::vector<const FieldDescriptor*> SetFields(const Message& message) {
   std::vector<const FieldDescriptor*> fields;
   message.GetReflection()->ListFields(message, &fields);
   return fields;
+}
+
+// By path.
+using Sources = std::map<std::string, proto::SourceFile>;
+
+void FindSources(const Message& message, Sources& sources) {
+  if (const auto* file = google::protobuf::DynamicCastMessage<proto::SourceFile>(&message)) {
+    sources[file->path()] = *file;
+    return;
+  }
+  const google::protobuf::Reflection& reflection = *message.GetReflection();
+  for (const FieldDescriptor* field : SetFields(message)) {
+    if (field->message_type() == nullptr || field->is_map()) continue;
+    if (!field->is_repeated()) FindSources(reflection.GetMessage(message, field), sources);
+    for (int i = 0; field->is_repeated() && i < reflection.FieldSize(message, field); ++i) {
+      FindSources(reflection.GetRepeatedMessage(message, field, i), sources);
+    }
+  }
 }
 
 std::string Encode(const Message& message);
@@ -95,34 +114,27 @@ void JobGraph::SetOrigin(const proto::SourceFile& file,
 
 std::string JobGraph::Add(const StageDescription& stage, const Message& settings,
                           const JobSpec& spec) {
-  std::set<std::string> fetches;
-  if (!missing_.empty()) AddFetches(settings, fetches);
+  Sources sources;
+  FindSources(settings, sources);
   JobSpec waiting = spec;
-  waiting.after.insert(waiting.after.end(), fetches.begin(), fetches.end());
-  return Append(stage, settings, waiting, /*uncached=*/false);
+  for (const auto& [path, file] : sources) {
+    if (missing_.contains(path)) waiting.after.push_back(AddFetch(file));
+  }
+  std::string key = Append(stage, settings, waiting, /*uncached=*/false);
+  proto::Job& job = *jobs_.at(key);
+  job.clear_sources();
+  for (const auto& [path, file] : sources) *job.add_sources() = file;
+  return key;
 }
 
-void JobGraph::AddFetches(const Message& settings, std::set<std::string>& keys) {
-  if (const auto* file = google::protobuf::DynamicCastMessage<proto::SourceFile>(&settings)) {
-    const auto origin = missing_.find(file->path());
-    if (origin == missing_.end()) return;
-    proto::FetchTask task;
-    *task.mutable_revision() = origin->second;
-    *task.mutable_file() = *file;
-    task.set_home(home_);
-    const double cost = kCostPerFetchedByte * static_cast<double>(file->size());
-    keys.insert(Append(kFetchStage, task, {.label = "fetch " + file->name(), .cost = cost},
-                       /*uncached=*/true));
-    return;
-  }
-  const google::protobuf::Reflection& reflection = *settings.GetReflection();
-  for (const FieldDescriptor* field : SetFields(settings)) {
-    if (field->message_type() == nullptr) continue;
-    if (!field->is_repeated()) AddFetches(reflection.GetMessage(settings, field), keys);
-    for (int i = 0; field->is_repeated() && i < reflection.FieldSize(settings, field); ++i) {
-      AddFetches(reflection.GetRepeatedMessage(settings, field, i), keys);
-    }
-  }
+std::string JobGraph::AddFetch(const proto::SourceFile& file) {
+  proto::FetchTask task;
+  *task.mutable_revision() = missing_.at(file.path());
+  *task.mutable_file() = file;
+  task.set_home(home_);
+  const double cost = kCostPerFetchedByte * static_cast<double>(file.size());
+  return Append(kFetchStage, task, {.label = "fetch " + file.name(), .cost = cost},
+                /*uncached=*/true);
 }
 
 std::string JobGraph::Append(const StageDescription& stage, const Message& settings,
@@ -144,6 +156,8 @@ std::string JobGraph::Append(const StageDescription& stage, const Message& setti
   job.set_result_bytes(spec.result_bytes);
   job.set_scratch_bytes(spec.scratch_bytes);
   job.set_source_bytes(spec.source_bytes);
+  job.set_suits_gpu(stage.suits_gpu);
+  for (const std::string& ability : AbilitiesFor(job)) job.add_abilities(ability);
   return key;
 }
 

@@ -2,7 +2,6 @@
 
 #include <map>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -37,7 +36,7 @@ class JobGraph {
  private:
   std::string Append(const StageDescription& stage, const google::protobuf::Message& settings,
                      const JobSpec& spec, bool uncached);
-  void AddFetches(const google::protobuf::Message& settings, std::set<std::string>& keys);
+  std::string AddFetch(const proto::SourceFile& file);
 
   proto::Plan& plan_;
   std::string home_;

@@ -11,7 +11,7 @@
 #include "coordinator/plan/source_model.h"
 #include "coordinator/plan/tuning.h"
 #include "coordinator/run_graph.h"
-#include "stages/formats/checkpoint/checkpoint_format.h"
+#include "stages/abilities.h"
 
 namespace quarry {
 namespace {
@@ -171,22 +171,12 @@ proto::Plan MakePlan(const proto::Recipe& recipe, const std::optional<fs::path>&
 }
 
 bool IsCurrent(const proto::Plan& plan) {
-  return std::ranges::all_of(plan.jobs(), [](const proto::Job& job) {
-    const auto is_current = [](const proto::TuneTask& task) {
-      return task.method_version() == FindMethod(task.method()).version;
-    };
-    const StageDescription stage{job.stage(), job.stage_version()};
-    if (proto::TuneTask task; stage == kTuneStage && task.ParseFromString(job.settings())) {
-      return is_current(task);
-    }
-    if (proto::ExportOnnxTask task;
-        stage == kExportOnnxStage && task.ParseFromString(job.settings())) {
-      return !task.has_tuning() || is_current(task.tuning());
-    }
-    if (proto::PackTask task; stage == kPackStage && task.ParseFromString(job.settings())) {
-      return task.format_version() == FindCheckpointFormat(task.format()).version();
-    }
-    return std::ranges::find(kStages, stage) != kStages.end();
+  const std::string own = WorkerAbilities() + CoordinatorAbilities();
+  return std::ranges::all_of(plan.jobs(), [&](const proto::Job& job) {
+    return !job.abilities().empty() &&
+           std::ranges::all_of(AbilitiesFor(job), [&](const std::string& ability) {
+             return own.find(" " + ability + " ") != std::string::npos;
+           });
   });
 }
 

@@ -1,7 +1,6 @@
 #include "stages/formats/format.h"
 
 #include <algorithm>
-#include <array>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -15,14 +14,10 @@
 
 namespace quarry {
 
-namespace {
-
-auto AllFormats() {
-  return std::array{&AutoRoundFormat(), &GptqFormat(), &AwqFormat(), &CompressedTensorsFormat(),
-                    &OnnxFormat(),      &GgufFormat(), &MlcFormat()};
+std::vector<const Format*> AllFormats() {
+  return {&AutoRoundFormat(), &GptqFormat(), &AwqFormat(), &CompressedTensorsFormat(),
+          &OnnxFormat(),      &GgufFormat(), &MlcFormat()};
 }
-
-}  // namespace
 
 const Format& FindFormat(std::string_view name) {
   const auto formats = AllFormats();

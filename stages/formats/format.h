@@ -156,6 +156,7 @@ class Format {
                                             const Architecture& architecture) const = 0;
 };
 
+std::vector<const Format*> AllFormats();
 // An unknown name is an InputError.
 const Format& FindFormat(std::string_view name);
 

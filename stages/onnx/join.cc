@@ -48,24 +48,23 @@ void SortNodes(onnx::GraphProto& graph, int first) {
 }  // namespace
 
 void RunJoinOnnx(JobContext& job) {
-  const std::map<std::string, Files>& inputs = job.inputs();
   onnx::GraphProto graph;
   const File data = File::Create(job.Output(kModelDataFile));
   // First, where the MTP head expects its weights.
-  Append(inputs.at("ends"), graph, data);
+  Append(job.AllOf("ends"), graph, data);
   const int first_block = graph.node_size();
   const size_t blocks = job.Parts("blocks", kModelFile).size();
   for (size_t i = 0; i < blocks; ++i) {
     job.ReportProgress(static_cast<double>(i) / blocks, std::nullopt);
-    Append(inputs.at(PartName("blocks", i)), graph, data);
+    Append(job.AllOf(PartName("blocks", i)), graph, data);
   }
   SortNodes(graph, first_block);
   WriteModel(job.Output(kModelFile), std::move(graph));
 
   nlohmann::json config;
   for (const char* input : {"config", "mtp"}) {
-    if (!inputs.contains(input)) continue;
-    for (const auto& [name, path] : inputs.at(input)) {
+    if (!job.HasInput(input)) continue;
+    for (const auto& [name, path] : job.AllOf(input)) {
       if (name == kConfigFile) {
         config.merge_patch(nlohmann::json::parse(ReadFile(path)));
       } else {

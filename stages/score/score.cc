@@ -102,7 +102,7 @@ class Head final : public Predictor {
 // Takes one sample at a time.
 class RunningGraph final : public Predictor {
  public:
-  explicit RunningGraph(JobContext& job) : session_(job.inputs().at("model")) {
+  explicit RunningGraph(JobContext& job) : session_(job.AllOf("model")) {
     job.Log("running the graph in ONNX Runtime " + session_.version());
   }
 

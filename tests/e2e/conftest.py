@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+from cluster import Cluster, reference
 from harness import Quarry
 from models import make_model
 
@@ -40,3 +41,34 @@ def recipe(tiny, text):
         "calibration": {"data": text, "samples": 16, "tokens": 64},
         "eval": {"samples": 4},
     }
+
+
+@pytest.fixture
+def cluster(quarry):
+    return Cluster(quarry)
+
+
+@pytest.fixture(scope="session")
+def quick(tiny, text):
+    return {
+        "model": tiny,
+        "quantize": {"method": "autoround", "iterations": 20},
+        "calibration": {"data": text, "samples": 16, "tokens": 64},
+        "eval": {"samples": 2},
+    }
+
+
+@pytest.fixture(scope="session")
+def quick_bytes(quick, tmp_path_factory):
+    return reference(quick, tmp_path_factory.mktemp("quick"))
+
+
+@pytest.fixture(scope="session")
+def slow(quick):
+    """A block takes seconds, so it can be caught in the middle."""
+    return quick | {"quantize": {"method": "autoround", "iterations": 500}}
+
+
+@pytest.fixture(scope="session")
+def slow_bytes(slow, tmp_path_factory):
+    return reference(slow, tmp_path_factory.mktemp("slow"))

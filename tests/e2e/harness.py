@@ -17,11 +17,11 @@ PROBE = ROOT / "build/tests/probe"
 LLAMA_PROBE = ROOT / "build/tests/llama_probe"
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=120, pause=0.005):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the wait ran out"
-        time.sleep(0.005)
+        time.sleep(pause)
     return value
 
 
@@ -61,16 +61,16 @@ class Quarry:
         result = subprocess.run(
             command, env=self.env, cwd=self.folder, capture_output=True, text=True, timeout=timeout
         )
-        assert result.returncode == status, result.stderr
+        assert status in (None, result.returncode), result.stderr
         return result
 
-    def start(self, *words):
-        """In the background. Its output goes to the file `.log`."""
+    def start(self, *words, under=(), **variables):
+        """In the background. `under` is a command that runs it. Its output goes to the file `.log`."""
         log = self.folder / f"process-{len(self.started)}.log"
         with log.open("w") as output:
-            command = [self.program, *map(str, words)]
+            command = [*map(str, under), self.program, *map(str, words)]
             process = psutil.Popen(
-                command, env=self.env, cwd=self.folder, stdout=output, stderr=output
+                command, env=self.env | variables, cwd=self.folder, stdout=output, stderr=output
             )
         process.log = log
         self.started.append(process)

@@ -84,5 +84,6 @@ def test_mistakes_are_named(quarry, recipe, address, tmp_path):
     assert "another quarry" in quarry("coordinator", "--listen", "127.0.0.1:0", status=2).stderr
     other = Quarry(tmp_path / "other")
     assert "in use" in other("coordinator", "--listen", address, status=2).stderr
-    assert "not a loopback" in other("coordinator", "--listen", "127.0.0.1", status=2).stderr
+    assert "with a port" in other("coordinator", "--listen", "127.0.0.1", status=2).stderr
+    assert "needs TLS" in other("coordinator", "--listen", "0.0.0.0:0", status=2).stderr
     assert "no coordinator" in other("status", status=1).stderr

@@ -13,6 +13,7 @@
 #include "proto/tasks.pb.h"
 #include "recipe/recipe.h"
 #include "stages/description.h"
+#include "store/blob_store.h"
 
 namespace quarry {
 namespace {
@@ -123,12 +124,13 @@ TEST_F(Planned, ACoordinatorPlansAnOutdatedRunAnew) {
     const auto ledger = OpenRocksLedger(home.ledger());
     Scheduler scheduler(*ledger, store, [] { return 0; }, {});
     use(scheduler);
+    scheduler.Commit();
   };
   proto::Plan old = Plan(2);
   old.mutable_jobs(0)->set_stage_version(0);
   with_scheduler([&](Scheduler& scheduler) { scheduler.Start("a", old); });
   {
-    const Coordinator coordinator(home, "127.0.0.1:0", {});
+    const Coordinator coordinator(home, {.listen = "127.0.0.1:0"});
   }
   with_scheduler([](Scheduler& scheduler) {
     ASSERT_NE(scheduler.FindPlan("a"), nullptr);

@@ -3,11 +3,12 @@
 #include <gmock/gmock.h>
 
 #include <format>
-#include <random>
 
 #include "base/digest.h"
 #include "base/error.h"
 #include "bench/memory_ledger.h"
+#include "store/blob_store.h"
+#include "tests/unit/plans.h"
 
 namespace quarry {
 namespace {
@@ -15,37 +16,12 @@ namespace {
 using proto::RunStatus;
 using testing::HasSubstr;
 
-// cache0 -> cache1 -> ..., each feeding its tune job, and all of those feeding "out".
-proto::Plan ChainPlan(int blocks, const std::string& variant = "") {
-  proto::Plan plan;
-  plan.set_boundary_bytes(1);
-  plan.set_chain(1);
-  proto::Job out;
-  const auto add = [&](const std::string& key, const std::string& input) {
-    proto::Job* job = plan.add_jobs();
-    job->set_key(key);
-    job->set_label(key);
-    job->set_result_bytes(1);
-    if (!input.empty()) (*job->mutable_inputs())["in"] = input;
-    return job;
-  };
-  for (int i = 0; i < blocks; ++i) {
-    add(std::format("cache{}", i), i == 0 ? "" : std::format("cache{}", i - 1))
-        ->set_transient(true);
-    const std::string tune = std::format("tune{}{}", i, i == 1 ? variant : "");
-    add(tune, std::format("cache{}", i));
-    (*out.mutable_inputs())[tune] = tune;
-  }
-  add("out" + variant, "")->MergeFrom(out);
-  plan.add_outputs()->set_assemble_key("out" + variant);
-  return plan;
-}
-
 class Scheduling : public testing::Test {
  protected:
   Scheduling() { Restart(); }
 
   void Restart(const SchedulerOptions& options = {}) {
+    if (scheduler_) scheduler_->Commit();
     scheduler_ = std::make_unique<Scheduler>(ledger_, store_, [this] { return now_; }, options);
   }
 
@@ -58,7 +34,10 @@ class Scheduling : public testing::Test {
   }
 
   proto::Assignment Claim(const std::string& worker = "w", uint64_t memory_bytes = 0) {
-    return scheduler_->Claim(worker, memory_bytes).value_or(proto::Assignment());
+    return Claim(WorkerInfo{worker, memory_bytes});
+  }
+  proto::Assignment Claim(const WorkerInfo& info) {
+    return scheduler_->Claim(info).value_or(proto::Assignment());
   }
 
   bool Succeed(const proto::Assignment& assignment) {
@@ -68,7 +47,15 @@ class Scheduling : public testing::Test {
   }
 
   bool Finish(const proto::Assignment& assignment, const proto::Outcome& outcome) {
-    return scheduler_->Finish(assignment.job().key(), assignment.token(), outcome);
+    const bool accepted = scheduler_->Finish(assignment.job().key(), assignment.token(), outcome);
+    scheduler_->Commit();
+    return accepted;
+  }
+
+  void Fail(const proto::Assignment& assignment) {
+    proto::Outcome failed;
+    failed.set_failure("broken");
+    ASSERT_TRUE(Finish(assignment, failed));
   }
 
   std::vector<std::string> Drain() {
@@ -81,13 +68,14 @@ class Scheduling : public testing::Test {
 
   void Wait(double seconds) {
     now_ += seconds;
-    scheduler_->ExpireLeases();
+    scheduler_->Tick();
   }
 
   RunStatus::State State(const std::string& id = "a") const {
     return scheduler_->Status(id).state();
   }
   int64_t Blobs() const {
+    scheduler_->Commit();
     return std::distance(fs::directory_iterator(store_.root() / "blobs"), fs::directory_iterator());
   }
 
@@ -236,11 +224,16 @@ TEST_F(Scheduling, BoundsRetriesAcrossRestartsAndResumes) {
     Finish(Claim(), failed);
     Restart();
   }
-  EXPECT_THAT(scheduler_->Status("a").error(), HasSubstr("tune0 failed 3 times: broken"));
+  ASSERT_EQ(scheduler_->Status("a").parked_size(), 1);
+  EXPECT_THAT(Drain(), testing::ElementsAre("cache1", "tune1"));
+  const RunStatus status = scheduler_->Status("a");
+  EXPECT_THAT(status.error(), HasSubstr("tune0 failed 3 times: broken"));
+  EXPECT_THAT(status.parked(0).history(),
+              testing::ElementsAre("on w: broken", "on w: broken", "on w: broken"));
 
   scheduler_->Start("a", ChainPlan(2));
   Finish(Claim(), failed);
-  EXPECT_THAT(Drain(), testing::ElementsAre("tune0", "cache1", "tune1", "out"));
+  EXPECT_THAT(Drain(), testing::ElementsAre("cache0", "tune0", "out"));
 }
 
 TEST_F(Scheduling, GivesUpOnAJobThatKeepsKillingWorkers) {
@@ -294,9 +287,9 @@ TEST_F(Scheduling, RunsNoFurtherAheadThanTheDiskHolds) {
   scheduler_->Start("a", plan);
   ASSERT_TRUE(Succeed(Claim()));
   ASSERT_EQ(Claim("busy").job().key(), "tune0");
-  for (const char* idle : {"x", "y", "z"}) scheduler_->Claim(idle);
+  for (const char* idle : {"x", "y", "z"}) scheduler_->Claim({idle});
   for (const char* idle : {"x", "y", "z"}) {
-    while (const auto assignment = scheduler_->Claim(idle)) ASSERT_TRUE(Succeed(*assignment));
+    while (const auto assignment = scheduler_->Claim({idle})) ASSERT_TRUE(Succeed(*assignment));
   }
   // Of the five to spare, two are used.
   EXPECT_EQ(Blobs(), 6);
@@ -343,6 +336,7 @@ TEST_F(Scheduling, StartsTheLongestPathFirst) {
 
 TEST_F(Scheduling, PrefersTheWorkerThatHoldsTheInputsUnlessAJobIsUrgent) {
   for (const auto& [cost, expected] : {std::pair(1, "b2"), {10, "a2"}}) {
+    scheduler_.reset();
     ledger_ = {};
     Restart();
     scheduler_->Start("a",
@@ -382,32 +376,153 @@ TEST_F(Scheduling, RefusesARunThatTheDiskCannotHold) {
   EXPECT_FALSE(Claim().has_job());
 }
 
-TEST_F(Scheduling, AcceptsEachResultOnceUnderRandomFaults) {
-  for (int seed = 0; seed < 40; ++seed) {
-    SCOPED_TRACE(seed);
-    std::mt19937 random(seed);
-    ledger_ = {};
-    const SchedulerOptions patient{.max_losses = 1000};
-    Restart(patient);
-    scheduler_->Start("a", ChainPlan(5));
-    // Messages stay in flight, so they arrive late, twice or never.
-    std::vector<proto::Assignment> sent;
-    std::map<std::string, uint64_t> accepted;
-    for (int step = 0; step < 150; ++step) {
-      const int action = static_cast<int>(random() % 10);
-      if (action == 0) Restart(patient);
-      if (action == 1) Wait(9);
-      if (action >= 2 && action < 6) sent.push_back(Claim(std::to_string(random() % 3)));
-      if (action < 6 || sent.empty()) continue;
-      const proto::Assignment& one =
-          sent[sent.size() - 1 - random() % std::min<size_t>(sent.size(), 6)];
-      if (!one.has_job() || !Succeed(one)) continue;
-      EXPECT_EQ(accepted.try_emplace(one.job().key(), one.token()).first->second, one.token());
-    }
-    Wait(16);
-    for (const std::string& key : Drain()) EXPECT_FALSE(accepted.contains(key)) << key;
-    EXPECT_EQ(State(), RunStatus::DONE);
+// Jobs named PREFIX0, PREFIX1 and so on, of which none needs another.
+proto::Plan WidePlan(const std::string& prefix, int count) {
+  std::vector<std::tuple<std::string, double, std::string>> jobs;
+  jobs.reserve(count);
+  for (int i = 0; i < count; ++i) jobs.emplace_back(prefix + std::to_string(i), 1, "");
+  proto::Plan plan = FanPlan(jobs);
+  for (proto::Job& job : *plan.mutable_jobs()) job.set_label(job.key());
+  plan.mutable_jobs(count)->set_key(prefix);
+  plan.mutable_outputs(0)->set_assemble_key(prefix);
+  return plan;
+}
+
+proto::Urgency Urgent(int priority, int share) {
+  proto::Urgency urgency;
+  urgency.set_priority(priority);
+  urgency.set_share(share);
+  return urgency;
+}
+
+TEST_F(Scheduling, ServesPrioritiesInOrderAndEqualOnesByTheirShares) {
+  scheduler_->Start("a", WidePlan("a", 20));
+  scheduler_->Start("b", WidePlan("b", 20), Urgent(0, 3));
+  scheduler_->Start("c", WidePlan("c", 2), Urgent(1, 1));
+  scheduler_->Start("d", WidePlan("d", 2), Urgent(-1, 9));
+  Restart();
+  std::string runs;
+  for (int i = 0; i < 14; ++i) runs += Claim(std::to_string(i)).job().key().front();
+  EXPECT_EQ(runs.substr(0, 2), "cc");
+  EXPECT_EQ(std::ranges::count(runs, 'a'), 3);
+  EXPECT_EQ(std::ranges::count(runs, 'b'), 9);
+}
+
+TEST_F(Scheduling, LeavesMatrixProductsToAGpuWhileThereIsOne) {
+  const WorkerInfo gpu{.name = "gpu", .gpu = true};
+  EXPECT_FALSE(Claim(gpu).has_job());
+  proto::Plan plan = WidePlan("a", 3);
+  for (const int job : {0, 1}) plan.mutable_jobs(job)->set_suits_gpu(true);
+  scheduler_->Start("a", plan);
+  EXPECT_THAT(Drain(), testing::ElementsAre("a2"));
+  EXPECT_EQ(Claim(gpu).job().key(), "a0");
+  EXPECT_THAT(scheduler_->Status("a").waiting(),
+              testing::Contains(HasSubstr("a1 waits for a busy worker with a GPU")));
+  Wait(16);
+  EXPECT_EQ(Drain().size(), 3);
+}
+
+TEST_F(Scheduling, GivesAJobOnlyToAWorkerOfItsVersionAndSaysSo) {
+  proto::Plan plan = WidePlan("a", 2);
+  plan.mutable_jobs(0)->add_abilities("tune/10");
+  plan.mutable_jobs(1)->add_abilities("tune/1");
+  scheduler_->Start("a", plan);
+  EXPECT_THAT(scheduler_->Status("a").waiting(), testing::Contains(HasSubstr("none is connected")));
+  const WorkerInfo old{.name = "old", .memory_bytes = 9000, .abilities = " tune/1 "};
+  const proto::Assignment first = Claim(old);
+  EXPECT_EQ(first.job().key(), "a1");
+  ASSERT_TRUE(Succeed(first));
+  EXPECT_FALSE(Claim(old).has_job());
+  EXPECT_THAT(scheduler_->Status("a").waiting(),
+              testing::Contains("a0 waits for a worker of a version that has tune/10"));
+  EXPECT_EQ(Claim({.name = "new", .abilities = " tune/10 "}).job().key(), "a0");
+}
+
+TEST_F(Scheduling, TakesAJobFromAWorkerThatBeatsButGetsNowhere) {
+  Restart({.stall_seconds = 25});
+  scheduler_->Start("a", ChainPlan(1));
+  const proto::Assignment hung = Claim();
+  proto::Progress moving;
+  moving.set_fraction(0.5);
+  const auto beats = [&](const proto::Progress& progress) {
+    Wait(10);
+    return scheduler_->Heartbeat(hung.job().key(), hung.token(), progress);
+  };
+  for (int i = 0; i < 5; ++i) EXPECT_TRUE(beats(moving));
+  EXPECT_TRUE(beats({}) && beats({}));
+  EXPECT_FALSE(beats({}));
+  EXPECT_THAT(scheduler_->Log("a", 0).back(), HasSubstr("no progress for 25 s"));
+}
+
+TEST_F(Scheduling, SetsAsideAWorkerThatFailsWhatOthersDo) {
+  EXPECT_FALSE(Claim("good").has_job());
+  scheduler_->Start("a", WidePlan("a", 9));
+  std::set<std::string> failed;
+  for (int i = 0; i < 3; ++i) {
+    failed.insert(Claim("bad").job().key());
+    Fail(Claim("bad"));
   }
+  EXPECT_EQ(failed.size(), 3) << "it took a job again that it had failed";
+  for (int i = 0; i < 3; ++i) ASSERT_TRUE(Succeed(Claim("good")));
+  for (int i = 0; i < 59; ++i) {
+    Wait(10);
+    EXPECT_FALSE(Claim("bad").has_job());
+  }
+  Wait(10);
+  EXPECT_TRUE(Claim("bad").has_job());
+}
+
+TEST_F(Scheduling, BlamesNoWorkerForJobsThatFailEverywhere) {
+  scheduler_->Start("a", WidePlan("a", 5));
+  for (int i = 0; i < 15; ++i) Fail(Claim());
+  EXPECT_THAT(scheduler_->Status("a").error(), HasSubstr("4 more are parked"));
+  scheduler_->Start("b", WidePlan("b", 1));
+  EXPECT_EQ(Drain().size(), 2);
+}
+
+TEST_F(Scheduling, ChargesNothingForAFullDisk) {
+  scheduler_->Start("a", ChainPlan(1));
+  proto::Outcome full;
+  full.set_no_room("cannot write");
+  for (int i = 0; i < 20; ++i) ASSERT_TRUE(Finish(Claim(), full));
+  EXPECT_THAT(scheduler_->Status("a").waiting(), testing::Contains(HasSubstr("has no room")));
+  EXPECT_EQ(Drain().size(), 3);
+}
+
+TEST_F(Scheduling, RedoesWhatHeldADamagedBlobAndStopsItsReaders) {
+  scheduler_->Start("a", ChainPlan(1));
+  ASSERT_TRUE(Succeed(Claim()));
+  const proto::Assignment reader = Claim();
+  scheduler_->DropBlob(Write("cache0"));
+  EXPECT_FALSE(Succeed(reader));
+  EXPECT_THAT(Drain(), testing::ElementsAre("cache0", "tune0", "out"));
+}
+
+TEST_F(Scheduling, KeepsItsLimitByDroppingWhatWasUsedLongestAgo) {
+  // Each run stores 3 bytes.
+  Restart({.store_limit = 8});
+  for (const char* run : {"a", "b", "a", "c"}) {
+    scheduler_->Start(run, WidePlan(run, 1));
+    Drain();
+  }
+  Wait(1);
+  EXPECT_LE(scheduler_->Count().store_bytes, 8);
+  scheduler_->Commit();
+  EXPECT_FALSE(fs::exists(store_.root() / "blobs" / Hasher().Update("b0").Finish()));
+  scheduler_->Start("a", WidePlan("a", 1));
+  EXPECT_EQ(State(), RunStatus::DONE);
+}
+
+TEST_F(Scheduling, CollectsNothingThatARunningRunHas) {
+  scheduler_->Start("a", WidePlan("a", 1));
+  Drain();
+  scheduler_->Start("b", WidePlan("b", 2));
+  ASSERT_TRUE(Succeed(Claim()));
+  Write("stray");
+  EXPECT_EQ(scheduler_->Discard(store_.ListOlder(0)), 5);
+  EXPECT_EQ(scheduler_->Evict(0), 3);
+  EXPECT_EQ(Blobs(), 1);
+  EXPECT_THAT(Drain(), testing::ElementsAre("b1", "b"));
 }
 
 }  // namespace

@@ -108,7 +108,7 @@ void CheckpointFormat::Assemble(const proto::AssembleTask& task, JobContext& job
                         renames ? RenameExperts(task.layers(), /*back=*/false) : task.layers(),
                         tensors);
   for (const auto& [name, files] : job.inputs()) {
-    tensors.merge(ReadSafetensorsIndex(files.at(kPackedFile)));
+    tensors.merge(ReadSafetensorsIndex(job.Input(name, kPackedFile)));
   }
   if (renames) tensors = RenameExperts(tensors, /*back=*/false);
   WriteShards(tensors, kShardBytes, [&](const std::string& name) { return job.Output(name); });

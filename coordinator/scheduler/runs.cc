@@ -1,0 +1,283 @@
+// How runs begin and end.
+
+#include <algorithm>
+#include <chrono>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "coordinator/scheduler.h"
+
+namespace quarry {
+namespace {
+
+using proto::RunStatus;
+
+std::string LineNumber(uint64_t number) { return std::format("{:012}", number); }
+
+// A copy of the keys, for loops that erase.
+template <typename Map>
+std::vector<std::string> Keys(const Map& map) {
+  std::vector<std::string> keys;
+  keys.reserve(map.size());
+  for (const auto& [key, value] : map) keys.push_back(key);
+  return keys;
+}
+
+}  // namespace
+
+Scheduler::Scheduler(Ledger& ledger, const Store& store, Clock clock, SchedulerOptions options)
+    : ledger_(ledger),
+      store_(store),
+      clock_(std::move(clock)),
+      options_(std::move(options)),
+      jobs_(ledger, store, [this](const std::string& key) {
+        const JobState state = jobs_.State(key);
+        for (auto& [id, run] : active_) run.graph.Update(key, state);
+      }) {
+  Load();
+  Settle();
+}
+
+void Scheduler::Load() {
+  ledger_.Scan("token", "",
+               [&](auto&, const std::string& value) { last_token_ = std::stoull(value); });
+  ledger_.Scan("run/", "", [&](const std::string& id, const std::string& value) {
+    runs_[id] = ParseRecord<proto::RunRecord>(value);
+  });
+  // Their workers may have lived on, so each gets a full term.
+  const double now = clock_();
+  for (const auto& [key, attempts] : jobs_.attempts()) {
+    if (attempts.token() == 0) continue;
+    leases_[key] = {attempts.token(), attempts.worker(), now, now, now};
+    roster_.Hear({attempts.worker(), attempts.worker_memory()}, now).job = key;
+  }
+  ledger_.Scan("plan/", "", [&](const std::string& id, const std::string& value) {
+    if (!options_.attached || runs_.at(id).attached())
+      Activate(id, ParseRecord<proto::Plan>(value));
+  });
+  for (const std::string& id : Keys(active_)) {
+    if (runs_.at(id).attached()) EndRun(id, RunStatus::CANCELLED, "its process was killed");
+  }
+  Release({.running_jobs = Keys(leases_)});
+  if (options_.attached) roster_ = {};
+}
+
+void Scheduler::Commit() {
+  for (const std::string& id : std::exchange(changed_runs_, {})) {
+    jobs_.batch()["run/" + id] = runs_.at(id).SerializeAsString();
+  }
+  jobs_.Commit();
+}
+
+proto::RunRecord& Scheduler::Change(const std::string& id) {
+  changed_runs_.insert(id);
+  return runs_[id];
+}
+
+uint64_t Scheduler::Activate(const std::string& id, proto::Plan plan) {
+  RunGraph& graph = active_.try_emplace(id, std::move(plan), jobs_).first->second.graph;
+  const uint64_t needed = EstimateDisk(graph.plan(), graph.PendingJobs());
+  if (needed > Room() && needed <= options_.store_limit) Evict(options_.store_limit - needed);
+  graph.set_spare_bytes(std::max(needed, Room()) - needed);
+  return needed;
+}
+
+void Scheduler::Deactivate(const std::string& id) {
+  auto node = active_.extract(id);
+  node.mapped().graph.Abandon();
+  Release(node.mapped().graph.TakeLeftovers());
+}
+
+void Scheduler::Start(const std::string& id, proto::Plan given, const proto::Urgency& urgency) {
+  if (active_.contains(id)) return;
+  for (const proto::Job& job : given.jobs()) {
+    const proto::ResultRecord* earlier = jobs_.Result(job.key());
+    if (job.uncached() || (earlier != nullptr && earlier->result().provisional()))
+      jobs_.DropResult(job.key());
+    jobs_.Revalidate(job.key());
+    jobs_.MarkUsed(job.key(), last_token_ + 1);
+    if (!jobs_.attempts().contains(job.key())) continue;
+    proto::AttemptRecord attempts = jobs_.Attempts(job.key());
+    attempts.clear_failures();
+    attempts.clear_losses();
+    attempts.clear_history();
+    attempts.clear_failed_on();
+    attempts.clear_parked();
+    if (!attempts.has_saved_state()) attempts.clear_frugal();
+    attempts.clear_too_little_memory();
+    jobs_.SetAttempts(job.key(), attempts);
+  }
+  if (const uint64_t needed = Activate(id, std::move(given)); needed > Room()) {
+    Deactivate(id);
+    Settle();
+    throw InputError("the run needs {} in {}, but {} is free; {}", FormatBytes(needed),
+                     store_.location(), FormatBytes(Room()),
+                     Room() < store_.FreeBytes()
+                         ? "raise --store-limit"
+                         : "make room, as with `quarry gc --keep 0`, or set QUARRY_HOME");
+  }
+
+  const RunGraph& graph = active_.at(id).graph;
+  const proto::Plan& plan = graph.plan();
+  proto::RunRecord& record = Change(id);
+  *record.mutable_recipe() = plan.recipe();
+  *record.mutable_urgency() = urgency;
+  record.set_attached(options_.attached);
+  RunStatus& status = *record.mutable_status() = {};
+  status.set_id(id);
+  status.set_model(plan.recipe().model());
+  status.set_total_jobs(plan.jobs_size());
+  *status.mutable_notes() = plan.notes();
+  jobs_.batch()["plan/" + id] = plan.SerializeAsString();
+  Note(id, std::format("{}: {} of {} jobs to do", status.model(), graph.pending().size(),
+                       plan.jobs_size()));
+  for (const std::string& note : plan.notes()) Note(id, "note: " + note);
+  Settle();
+}
+
+void Scheduler::Replace(const std::string& id, const proto::Plan& plan) {
+  const proto::Plan old = active_.at(id).graph.plan();
+  EndRun(id, RunStatus::CANCELLED, "another version of Quarry planned it, so it is planned anew");
+  std::set<std::string> keys;
+  for (const proto::Job& job : plan.jobs()) keys.insert(job.key());
+  for (const proto::Job& job : old.jobs()) {
+    if (keys.contains(job.key()) || FindPending(job.key()) != nullptr) continue;
+    if (job.transient()) jobs_.DropResult(job.key());
+    jobs_.SetAttempts(job.key(), {});
+  }
+  Start(id, plan, proto::Urgency(runs_.at(id).urgency()));
+}
+
+void Scheduler::Cancel(const std::string& id, const std::string& reason) {
+  GetRun(id);
+  if (!active_.contains(id)) return;
+  EndRun(id, RunStatus::CANCELLED, reason);
+  Settle();
+}
+
+const proto::RunRecord* Scheduler::FindRun(const std::string& id) const {
+  const auto found = runs_.find(id);
+  return found == runs_.end() ? nullptr : &found->second;
+}
+
+const proto::RunRecord& Scheduler::GetRun(const std::string& id) const {
+  if (const proto::RunRecord* record = FindRun(id)) return *record;
+  throw InputError("there is no run '{}'; `quarry status` lists them", id);
+}
+
+const proto::Plan* Scheduler::FindPlan(const std::string& id) const {
+  const auto found = active_.find(id);
+  return found == active_.end() ? nullptr : &found->second.graph.plan();
+}
+
+std::vector<std::string> Scheduler::RunIds() const { return Keys(runs_); }
+
+const proto::Job* Scheduler::FindPending(const std::string& key) const {
+  for (const auto& [id, run] : active_) {
+    if (const proto::Job* job = run.graph.FindPending(key)) return job;
+  }
+  return nullptr;
+}
+
+void Scheduler::FailRuns(const std::string& key, const std::string& error) {
+  std::vector<std::string> ids = Keys(active_);
+  std::erase_if(
+      ids, [&](const std::string& id) { return active_.at(id).graph.FindPending(key) == nullptr; });
+  for (const std::string& id : ids) {
+    Change(id).mutable_status()->set_invalid_input(true);
+    EndRun(id, RunStatus::FAILED, error);
+  }
+}
+
+void Scheduler::EndRun(const std::string& id, RunStatus::State state, const std::string& error) {
+  RunStatus status = Status(id);
+  status.set_state(state);
+  status.set_error(error);
+  status.clear_running();
+  status.clear_waiting();
+  status.clear_seconds_left();
+  for (proto::StageStatus& stage : *status.mutable_stages()) {
+    std::ranges::replace(*stage.mutable_jobs(), 'r', 'w');
+  }
+  const proto::Plan& plan = active_.at(id).graph.plan();
+  // Those of results that earlier runs made.
+  std::set<std::string> seen(status.notes().begin(), status.notes().end());
+  for (const proto::Job& job : plan.jobs()) {
+    const proto::ResultRecord* record = jobs_.Result(job.key());
+    if (record == nullptr) continue;
+    for (const std::string& note : record->result().notes()) {
+      if (seen.insert(note).second) status.add_notes(note);
+    }
+  }
+  for (const proto::PlannedOutput& planned : plan.outputs()) {
+    if (state != RunStatus::DONE) break;
+    proto::FinishedOutput& output = *status.add_outputs();
+    output.set_name(planned.name());
+    output.set_format(planned.format());
+    *output.mutable_files() = jobs_.Result(planned.assemble_key())->result().files();
+    if (const proto::ResultRecord* score = jobs_.Result(planned.score_key())) {
+      *output.mutable_scores() = score->result().metrics();
+    }
+  }
+  *Change(id).mutable_status() = status;
+  Deactivate(id);
+  jobs_.batch()["plan/" + id] = std::nullopt;
+  const char* word = state == RunStatus::DONE     ? "done"
+                     : state == RunStatus::FAILED ? "failed"
+                                                  : "cancelled";
+  Note(id, error.empty() ? word : std::format("{}: {}", word, error));
+}
+
+void Scheduler::Release(const RunGraph::Leftovers& leftovers) {
+  for (const std::string& key : leftovers.transient_results) {
+    const auto wants = [&](const auto& run) { return run.second.graph.Wants(key); };
+    if (std::ranges::none_of(active_, wants)) jobs_.DropResult(key);
+  }
+  for (const std::string& key : leftovers.running_jobs) {
+    const proto::Job* job = FindPending(key);
+    const auto exists = [&](const auto& input) { return jobs_.Result(input.second) != nullptr; };
+    if (job == nullptr || !std::ranges::all_of(job->inputs(), exists)) EndLease(key);
+  }
+}
+
+void Scheduler::Settle() {
+  for (auto& [id, run] : active_) Release(run.graph.TakeLeftovers());
+  for (auto next = active_.begin(); next != active_.end();) {
+    const std::string id = next->first;
+    const RunGraph& graph = (next++)->second.graph;
+    if (graph.pending().empty()) {
+      EndRun(id, RunStatus::DONE, "");
+    } else if (graph.IsStuck(roster_.size())) {
+      const size_t others = graph.parked().size() - 1;
+      const std::string& key = graph.plan().jobs(*graph.parked().begin()).key();
+      EndRun(id, RunStatus::FAILED,
+             jobs_.Attempts(key).parked() +
+                 (others == 0 ? "" : std::format("; {} more are parked", others)));
+    }
+  }
+}
+
+std::vector<std::string> Scheduler::Log(const std::string& id, uint64_t from) {
+  Commit();
+  std::vector<std::string> lines;
+  ledger_.Scan("log/" + id + "/", LineNumber(from),
+               [&](auto&, const std::string& line) { lines.push_back(line); });
+  return lines;
+}
+
+void Scheduler::Note(const std::string& id, const std::string& line) {
+  const auto now = std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
+  proto::RunRecord& record = Change(id);
+  jobs_.batch()["log/" + id + "/" + LineNumber(record.log_lines())] =
+      std::format("{:%FT%TZ} {}", now, line);
+  record.set_log_lines(record.log_lines() + 1);
+  if (options_.on_note) options_.on_note(id, line);
+}
+
+void Scheduler::NoteJob(const std::string& key, const std::string& text) {
+  for (const auto& [id, run] : active_) {
+    if (const proto::Job* job = run.graph.FindPending(key)) Note(id, job->label() + ": " + text);
+  }
+}
+
+}  // namespace quarry
