@@ -14,9 +14,11 @@ std::atomic<int> caught = 0;
 void CatchInterrupts() {
   struct sigaction action{};
   action.sa_handler = [](int signal) { caught = signal; };
-  action.sa_flags = SA_RESTART | SA_RESETHAND;
-  sigaction(SIGINT, &action, nullptr);
+  // Schedulers send SIGTERM more than once, and end with SIGKILL.
+  action.sa_flags = SA_RESTART;
   sigaction(SIGTERM, &action, nullptr);
+  action.sa_flags |= SA_RESETHAND;
+  sigaction(SIGINT, &action, nullptr);
 }
 
 int Interrupted() { return caught; }

@@ -5,7 +5,7 @@
 namespace quarry {
 
 // From here on SIGINT and SIGTERM only raise a flag, so that the program can stop in good order.
-// A second signal ends it at once.
+// A second SIGINT ends it at once.
 void CatchInterrupts();
 
 // The signal that was caught, or 0.

@@ -35,6 +35,8 @@ struct Arguments {
   // A limit on each worker's jobs. Zero: none.
   uint64_t memory_bytes = 0;
   double save_seconds = 60;
+  // A worker's.
+  std::string name;
   fs::path cache;
   uint64_t cache_limit = 50'000'000'000;
   double drain_seconds = 25;

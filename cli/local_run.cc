@@ -2,7 +2,7 @@
 
 #include <csignal>
 #include <iostream>
-#include <list>
+#include <map>
 
 #include "base/error.h"
 #include "base/interrupt.h"
@@ -39,27 +39,31 @@ class WorkerPool {
   WorkerPool& operator=(const WorkerPool&) = delete;
 
   ~WorkerPool() {
-    for (Process& worker : workers_) worker.Signal(SIGTERM);
-    for (Process& worker : workers_) worker.Wait(std::chrono::seconds(5));
+    for (auto& [name, worker] : workers_) worker.Signal(SIGTERM);
+    for (auto& [name, worker] : workers_) worker.Wait(std::chrono::seconds(5));
   }
 
   void Replenish() {
-    workers_.remove_if([&](Process& worker) {
-      const std::optional<Process::Exit> exit = worker.Poll();
+    std::erase_if(workers_, [&](auto& worker) {
+      const std::optional<Process::Exit> exit = worker.second.Poll();
       if (!exit) return false;
       if (!exit->by_signal && exit->code != 0) throw std::runtime_error("a worker cannot run");
-      coordinator_.Call(
-          [&](Scheduler& scheduler) { scheduler.LoseWorker(WorkerName(worker.id())); });
+      coordinator_.Call([&](Scheduler& scheduler) { scheduler.LoseWorker(worker.first); });
       return true;
     });
-    while (std::ssize(workers_) < size_) workers_.emplace_back(SiblingProgram("quarry"), words_);
+    while (std::ssize(workers_) < size_) {
+      std::vector<std::string> words = words_;
+      words.insert(words.end(), {"--name", NewWorkerName()});
+      workers_.try_emplace(words.back(), SiblingProgram("quarry"), words);
+    }
   }
 
  private:
   Coordinator& coordinator_;
   int size_;
   std::vector<std::string> words_;
-  std::list<Process> workers_;
+  // By name.
+  std::map<std::string, Process> workers_;
 };
 
 // The workers share this machine's memory, and all may take the largest job at once.

@@ -1,3 +1,5 @@
+#include <openssl/crypto.h>
+
 #include <CLI/CLI.hpp>
 #include <iostream>
 
@@ -135,6 +137,7 @@ int Main(int argc, char** argv) {
       .Cluster()
       .Option("--device", a.device, "Where to compute", CLI::IsMember({"cpu"}))
       .Work()
+      .Option("--name", a.name, "Unique to this process (default: the host's, with a random part)")
       .Option("--cache", a.cache,
               "A folder for downloads and working files (default: in QUARRY_HOME)")
       .Size("--cache-limit", a.cache_limit,
@@ -205,6 +208,8 @@ int Report(const std::exception& error, int status) {
 
 int main(int argc, char** argv) {
   using quarry::Report;
+  // gRPC's threads may still use OpenSSL while the process exits.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   try {
     return quarry::Main(argc, argv);
   } catch (const quarry::InputError& error) {

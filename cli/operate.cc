@@ -88,7 +88,8 @@ int WorkerCommand(const Arguments& arguments) {
   const Home home;
   Client client(home, arguments.coordinator);
   const bool limited = arguments.memory_bytes > 0;
-  WorkerOptions options{.threads = ThreadsPerWorker(arguments),
+  WorkerOptions options{.name = arguments.name.empty() ? NewWorkerName() : arguments.name,
+                        .threads = ThreadsPerWorker(arguments),
                         .save_seconds = arguments.save_seconds,
                         .memory_bytes = limited ? arguments.memory_bytes : MachineMemory(),
                         .limit_memory = limited,
@@ -97,7 +98,7 @@ int WorkerCommand(const Arguments& arguments) {
                         .cache_limit = arguments.cache_limit,
                         .drain_seconds = arguments.drain_seconds,
                         .idle_seconds = arguments.idle_seconds};
-  if (arguments.json) options.on_note = std::bind_front(PrintEvent, "worker", WorkerName(getpid()));
+  if (arguments.json) options.on_note = std::bind_front(PrintEvent, "worker", options.name);
   RunWorker(client, options);
   return 0;
 }

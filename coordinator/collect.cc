@@ -16,7 +16,7 @@ proto::CollectReply Collect(const proto::CollectRequest& request, Desk& desk, co
     if (request.has_keep_bytes()) freed += scheduler.Evict(request.keep_bytes());
     reply.set_kept_bytes(scheduler.Count().store_bytes);
     for (const std::string& id : scheduler.RunIds()) {
-      if (scheduler.FindPlan(id) == nullptr) continue;
+      if (scheduler.GetRun(id).status().state() != proto::RunStatus::RUNNING) continue;
       proto::Recipe recipe = scheduler.GetRun(id).recipe();
       for (const std::string* path : LocalPaths(recipe)) used.insert(*path);
     }

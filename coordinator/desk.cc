@@ -80,7 +80,13 @@ void Desk::Turn() {
   bool has_jobs = scheduler_.HasReadyJobs();
   for (auto next = held_.begin(); next != held_.end();) {
     const auto own = next++;
-    if ((own->request.wants_job && !has_jobs && now < own->deadline) || !Try(*own, now)) continue;
+    if (own->request.wants_job && (!has_jobs || now < own->rests_until) && now < own->deadline)
+      continue;
+    if (!Try(*own, now)) {
+      // The ready jobs do not suit it. Many such claims must not take up every turn.
+      own->rests_until = now + 1e-3 * static_cast<double>(held_.size());
+      continue;
+    }
     done.splice(done.end(), held_, own);
     has_jobs = scheduler_.HasReadyJobs();
   }
@@ -93,7 +99,9 @@ void Desk::Serve(const std::stop_token& stop) {
     while (!stop.stop_requested()) {
       Turn();
       std::unique_lock lock(mutex_);
-      posted_.wait_for(lock, stop, std::chrono::duration<double>(kTickSeconds),
+      posted_.wait_for(lock, stop,
+                       std::chrono::duration<double>(scheduler_.HasReadyJobs() ? kTickSeconds / 5
+                                                                               : kTickSeconds),
                        [&] { return !inbox_.empty(); });
     }
   } catch (const std::exception& error) {

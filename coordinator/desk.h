@@ -45,6 +45,7 @@ class Desk {
     Request request;
     double deadline;
     std::exception_ptr error;
+    double rests_until = 0;
   };
 
   bool Try(Waiting& waiting, double now);

@@ -18,15 +18,19 @@ constexpr double kIdleSeconds = 120;
 }  // namespace
 
 struct Receiver::Transfer {
-  explicit Transfer(const fs::path& scratch) : folder(scratch), writer(File::Create(path())) {}
+  Transfer(const fs::path& scratch, uint64_t size)
+      : folder(std::in_place, scratch),
+        writer(std::in_place, File::Create(path())),
+        lacking(size) {}
 
-  fs::path path() const { return folder.path() / "blob"; }
+  fs::path path() const { return folder->path() / "blob"; }
 
   std::mutex mutex;
-  TempFolder folder;
-  BlobWriter writer;
+  // Until the blob is stored. The rest stays a while longer, in case the last reply is lost.
+  std::optional<TempFolder> folder;
+  std::optional<BlobWriter> writer;
   uint64_t received = 0;
-  bool ended = false;
+  std::atomic<uint64_t> lacking;
   std::atomic<double> last_used = NowSeconds();
 };
 
@@ -35,16 +39,23 @@ std::shared_ptr<Receiver::Transfer> Receiver::Find(const proto::WriteBlobRequest
   if (const auto found = transfers_.find(request.transfer()); found != transfers_.end())
     return found->second;
   std::erase_if(transfers_, [](const auto& own) {
-    return own.second->last_used < NowSeconds() - kIdleSeconds;
+    return own.second.use_count() == 1 && own.second->last_used < NowSeconds() - kIdleSeconds;
   });
-  if (transfers_.size() >= kMostTransfers)
+  size_t open = 0;
+  uint64_t promised = kReserveBytes;
+  for (const auto& [id, transfer] : transfers_) {
+    open += transfer->lacking > 0 ? 1 : 0;
+    promised += transfer->lacking;
+  }
+  if (open >= kMostTransfers)
     throw Unavailable("the coordinator is taking in as many blobs as it can");
   if (const uint64_t free = store_.FreeBytes();
-      free < kReserveBytes || free - kReserveBytes < request.blob().size()) {
+      free < promised || free - promised < request.blob().size()) {
     throw Unavailable(std::format("the coordinator's disk is full: {} has no room for {}",
                                   store_.location(), FormatBytes(request.blob().size())));
   }
-  return transfers_[request.transfer()] = std::make_shared<Transfer>(scratch_.path());
+  return transfers_[request.transfer()] =
+             std::make_shared<Transfer>(scratch_.path(), request.blob().size());
 }
 
 void Receiver::Forget(const std::string& id) {
@@ -62,25 +73,25 @@ proto::WriteBlobReply Receiver::Write(const proto::WriteBlobRequest& request) {
     if (reply.complete()) return reply;
     const std::shared_ptr<Transfer> transfer = Find(request);
     const std::scoped_lock lock(transfer->mutex);
-    if (transfer->ended) return reply;
-    transfer->last_used = NowSeconds();
-    if (request.offset() == transfer->received) {
-      transfer->writer.Hand(request.data());
+    if (transfer->writer && request.offset() == transfer->received) {
+      transfer->writer->Hand(request.data());
       transfer->received += request.data().size();
+      transfer->lacking = std::max(blob.size(), transfer->received) - transfer->received;
     }
+    if (transfer->writer && transfer->lacking == 0) {
+      if (transfer->writer->Finish() != blob.digest() || transfer->received != blob.size()) {
+        throw std::runtime_error(
+            "the bytes that were sent are not those of their digest; was the file changed?");
+      }
+      store_.Put(transfer->path(), blob);
+      transfer->writer.reset();
+      transfer->folder.reset();
+    }
+    transfer->last_used = NowSeconds();
     reply.set_offset(transfer->received);
-    if (transfer->received < blob.size()) return reply;
-
-    transfer->ended = true;
-    Forget(request.transfer());
-    if (transfer->writer.Finish() != blob.digest() || transfer->received != blob.size()) {
-      throw std::runtime_error(
-          "the bytes that were sent are not those of their digest; was the file changed?");
-    }
-    store_.Put(transfer->path(), blob);
-    reply.set_complete(true);
+    reply.set_complete(!transfer->writer);
     return reply;
-  } catch (const std::system_error& error) {
+  } catch (const std::exception& error) {
     Forget(request.transfer());
     if (IsNoRoom(error))
       throw Unavailable(std::format("the coordinator's disk is full: {}", store_.location()));

@@ -60,6 +60,14 @@ bool Roster::Suits(const Worker& worker, const proto::Job& job,
          });
 }
 
+bool Roster::HasSoundWorker(const proto::Job& job, const proto::AttemptRecord& attempts) const {
+  return std::ranges::any_of(workers_, [&](const auto& entry) {
+    const auto& [name, worker] = entry;
+    return worker.did_last != false && worker.IsAble(job) &&
+           std::ranges::count(attempts.failed_on(), name) == 0;
+  });
+}
+
 uint64_t Roster::MostMemory(const proto::Job& job) const {
   uint64_t most = 0;
   for (const auto& [name, worker] : workers_) {

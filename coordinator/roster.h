@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <unordered_map>
 
@@ -27,6 +28,8 @@ struct Worker : WorkerInfo {
   double last_heard = 0;
   // The key of the job that it holds, if any.
   std::string job;
+  // Whether its last attempt succeeded. Nothing before the first.
+  std::optional<bool> did_last;
   // Jobs that it failed and others then did, since it last did one itself.
   int strikes = 0;
   // It gets no job until then. Zero: it is not set aside.
@@ -53,6 +56,8 @@ class Roster {
   // and then, if it suits a GPU, to one with a GPU.
   bool Suits(const Worker& worker, const proto::Job& job,
              const proto::AttemptRecord& attempts) const;
+  // Whether an able worker has failed neither this job nor its own last one.
+  bool HasSoundWorker(const proto::Job& job, const proto::AttemptRecord& attempts) const;
   uint64_t MostMemory(const proto::Job& job) const;
 
  private:

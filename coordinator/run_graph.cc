@@ -194,9 +194,11 @@ const proto::Job* RunGraph::NextJob(const std::string& worker, const JobTest& is
     if (queue.jobs.empty() || !is_able(*queue.example)) continue;
     int found = 0;
     for (auto job = queue.jobs.begin(); job != queue.jobs.end() && found < kCandidates; ++job) {
-      if (!HasRoomFor(job->second, workers) || !suits(plan_.jobs(job->second))) continue;
+      if (!HasRoomFor(job->second, workers)) continue;
+      ++found;
+      if (!suits(plan_.jobs(job->second))) continue;
       jobs.push_back(*job);
-      found += BytesToFetch(job->second, worker) == 0 ? kCandidates : 1;
+      if (BytesToFetch(job->second, worker) == 0) break;
     }
   }
   if (jobs.empty()) return nullptr;

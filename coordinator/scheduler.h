@@ -174,6 +174,8 @@ class Scheduler {
   // Ids begin with the time, so both maps are oldest first.
   std::map<std::string, proto::RunRecord> runs_;
   std::map<std::string, ActiveRun> active_;
+  // The jobs of submitted runs, while those wait for their coordinator.
+  std::set<std::string> dormant_;
   // Since the last commit.
   std::set<std::string> changed_runs_;
   // By job key.

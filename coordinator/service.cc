@@ -15,6 +15,11 @@ using enum Role;
 constexpr size_t kLongestName = 256;
 constexpr double kLongestWatch = 1;
 
+void CheckDigests(const proto::JobResult& result) {
+  for (const auto& [name, blob] : result.files()) BlobName(blob);
+  for (const auto& [key, made] : result.by_products()) CheckDigests(made);
+}
+
 grpc::Status ToStatus(const std::exception_ptr& thrown) {
   if (!thrown) return grpc::Status::OK;
   try {
@@ -226,6 +231,7 @@ Service::Reactor* Service::Claim(Callback* context, const proto::ClaimRequest* r
 Service::Reactor* Service::Heartbeat(Callback* context, const proto::HeartbeatRequest* request,
                                      proto::LeaseReply* reply) {
   return ServeWorker(*context, {[=](Scheduler& scheduler, bool) {
+    if (request->progress().has_saved_state()) BlobName(request->progress().saved_state());
     reply->set_accepted(scheduler.Heartbeat(request->key(), request->token(), request->progress()));
     return true;
   }});
@@ -234,6 +240,7 @@ Service::Reactor* Service::Heartbeat(Callback* context, const proto::HeartbeatRe
 Service::Reactor* Service::Finish(Callback* context, const proto::FinishRequest* request,
                                   proto::LeaseReply* reply) {
   return ServeWorker(*context, {[=](Scheduler& scheduler, bool) {
+    CheckDigests(request->outcome().result());
     reply->set_accepted(scheduler.Finish(request->key(), request->token(), request->outcome()));
     return true;
   }});

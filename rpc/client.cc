@@ -4,13 +4,13 @@
 
 #include <iostream>
 
+#include "base/clock.h"
 #include "base/digest.h"
 #include "base/interrupt.h"
 #include "base/text.h"
 #include "proto/service.grpc.pb.h"
 #include "rpc/secrets.h"
 #include "rpc/transport.h"
-#include "store/store.h"
 
 namespace quarry {
 namespace {
@@ -24,8 +24,8 @@ constexpr milliseconds kCallLimit(30'000);
 constexpr milliseconds kPlanLimit = std::chrono::hours(6);
 // A heartbeat that takes longer is better sent on a new connection.
 constexpr milliseconds kBeatLimit(5000);
-// What is left to any call once the process has been told to stop.
-constexpr milliseconds kGrace(2000);
+// What is left to a call once the process has been told to stop.
+constexpr double kGraceSeconds = 2;
 
 class Missing : public std::runtime_error {
  public:
@@ -61,16 +61,20 @@ class Client::Connection {
     const auto call = (*stub_.*start)(&context, request, &queue);
     call->Finish(&reply, &status, this);
 
-    const auto grace_end = system_clock::now() + (may_drop ? milliseconds(0) : kGrace);
+    const double grace_end = may_drop ? 0 : NowSeconds() + kGraceSeconds;
     void* tag = nullptr;
     bool ok = false;
     while (queue.AsyncNext(&tag, &ok, system_clock::now() + milliseconds(20)) ==
            grpc::CompletionQueue::TIMEOUT) {
-      if (Interrupted() != 0 && system_clock::now() > grace_end) context.TryCancel();
+      if (Interrupted() == 0) continue;
+      if (!drain_end_) drain_end_ = NowSeconds() + drain_seconds;
+      if (NowSeconds() > grace_end && (may_drop || NowSeconds() > *drain_end_)) context.TryCancel();
     }
     if (!status.ok()) Fail(status);
     return reply;
   }
+
+  double drain_seconds = 0;
 
  private:
   void Connect() {
@@ -132,6 +136,7 @@ class Client::Connection {
   std::string given_;
   std::string address_;
   std::string token_;
+  std::optional<double> drain_end_;
   std::unique_ptr<Stub> stub_;
 };
 
@@ -141,6 +146,8 @@ Client::Client(Home home, std::string address)
 Client::Client(const Client& other) : connection_(other.connection_->Copy()) {}
 
 Client::~Client() = default;
+
+void Client::SetDrain(double seconds) { connection_->drain_seconds = seconds; }
 
 proto::Paths Client::Offer(const proto::Paths& paths) {
   return connection_->Call(&Stub::AsyncOffer, paths, /*may_drop=*/true);
@@ -208,11 +215,13 @@ std::string Client::ReadSource(const std::string& key, const std::string& digest
 }
 
 void Client::CheckBlob(const proto::Blob& blob) {
-  connection_->Call(&Stub::AsyncCheckBlob, blob, /*may_drop=*/true, kPlanLimit);
+  constexpr uint64_t kLeastBytesPerMillisecond = 10'000;
+  connection_->Call(&Stub::AsyncCheckBlob, blob, /*may_drop=*/true,
+                    kCallLimit + milliseconds(blob.size() / kLeastBytesPerMillisecond));
 }
 
 void Client::WriteBlob(const fs::path& path, const proto::Blob& blob, bool is_upload,
-                       const std::function<void(const std::function<void()>&)>& persist) {
+                       const Persister& persist) {
   const File file = File::Open(path);
   proto::WriteBlobRequest request;
   request.set_transfer(RandomHex(16));

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "proto/service.pb.h"
 #include "rpc/home.h"
+#include "store/store.h"
 
 namespace quarry {
 
@@ -29,6 +30,9 @@ class Client {
   Client& operator=(const Client&) = delete;
   ~Client();
 
+  // For how long after an interrupt the calls that hand in work may go on.
+  void SetDrain(double seconds);
+
   proto::Paths Offer(const proto::Paths& paths);
   proto::RunStatus Submit(const proto::SubmitRequest& request);
   proto::RunStatus Resume(const proto::SubmitRequest& request);
@@ -44,9 +48,9 @@ class Client {
   std::string ReadBlob(const proto::Blob& blob, uint64_t offset);
   std::string ReadSource(const std::string& key, const std::string& digest, uint64_t offset);
   void CheckBlob(const proto::Blob& blob);
-  // Sends a file that is that blob, chunk by chunk. `persist` makes each call, and may repeat it.
+  // Sends a file that is that blob, chunk by chunk.
   void WriteBlob(const fs::path& path, const proto::Blob& blob, bool is_upload,
-                 const std::function<void(const std::function<void()>&)>& persist);
+                 const Persister& persist);
 
   proto::ClaimReply Claim(const proto::ClaimRequest& request);
   // Both return whether the lease still held.

@@ -30,12 +30,16 @@ void BlobStore::Put(const fs::path& file, const proto::Blob& blob) const {
 
 bool BlobStore::Has(const proto::Blob& blob) const {
   std::error_code error;
-  return fs::file_size(Path(blob), error) == blob.size() && !error;
+  const uint64_t size = fs::file_size(Path(blob), error);
+  // A disk or server that fails now may still have it.
+  return error ? error != std::errc::no_such_file_or_directory : size == blob.size();
 }
 
 void BlobStore::Remove(const proto::Blob& blob) const {
   CrashPoint("before-remove");
-  fs::remove(Path(blob));
+  // The next collection tries again.
+  std::error_code ignored;
+  fs::remove(Path(blob), ignored);
   CrashPoint("after-remove");
 }
 

@@ -10,6 +10,7 @@
 #include <aws/s3/model/DeleteObjectRequest.h>
 #include <aws/s3/model/GetObjectRequest.h>
 #include <aws/s3/model/HeadBucketRequest.h>
+#include <aws/s3/model/HeadObjectRequest.h>
 #include <aws/s3/model/ListObjectsV2Request.h>
 #include <aws/s3/model/PutObjectRequest.h>
 #include <aws/s3/model/UploadPartRequest.h>
@@ -44,7 +45,6 @@ Aws::S3::S3ClientConfiguration Configure() {
   // Callers retry, and say why they wait.
   config.retryStrategy = std::make_shared<Aws::Client::DefaultRetryStrategy>(1);
   config.requestTimeoutMs = 20'000;
-  config.executor = std::make_shared<Aws::Utils::Threading::PooledThreadExecutor>(2);
   return config;
 }
 
@@ -55,6 +55,7 @@ struct S3Store::Bucket {
   std::string name;
   std::string prefix;
   Aws::S3::S3Client client{Configure()};
+  Aws::Utils::Threading::PooledThreadExecutor remover{4};
 
   template <typename Request>
   Request For(const proto::Blob& blob) const {
@@ -95,33 +96,38 @@ void S3Store::Check() const {
 }
 
 void S3Store::Upload(const fs::path& path, const proto::Blob& blob,
-                     const std::function<void()>& between) const {
+                     const Persister& persist) const {
   const Bucket& b = *bucket_;
   const File file = File::Open(path);
   const auto with_part = [&]<typename Request>(Request request, uint64_t offset) {
-    between();
     request.SetBody(std::make_shared<std::stringstream>(
         file.ReadString(offset, std::min(kPartBytes, blob.size() - offset))));
     return request;
   };
   if (blob.size() <= kPartBytes) {
-    b.Take(b.client.PutObject(with_part(b.For<s3::PutObjectRequest>(blob), 0)));
-    return;
+    return persist(
+        [&] { b.Take(b.client.PutObject(with_part(b.For<s3::PutObjectRequest>(blob), 0))); });
   }
-  const std::string id =
-      b.Take(b.client.CreateMultipartUpload(b.For<s3::CreateMultipartUploadRequest>(blob)))
-          .GetUploadId();
+  std::string id;
+  persist([&] {
+    id = b.Take(b.client.CreateMultipartUpload(b.For<s3::CreateMultipartUploadRequest>(blob)))
+             .GetUploadId();
+  });
   try {
     s3::CompletedMultipartUpload parts;
     for (int number = 1; (number - 1) * kPartBytes < blob.size(); ++number) {
-      auto request = with_part(b.For<s3::UploadPartRequest>(blob), (number - 1) * kPartBytes);
-      const auto part =
-          b.Take(b.client.UploadPart(request.WithUploadId(id).WithPartNumber(number)));
-      parts.AddParts(s3::CompletedPart().WithPartNumber(number).WithETag(part.GetETag()));
+      persist([&] {
+        auto request = with_part(b.For<s3::UploadPartRequest>(blob), (number - 1) * kPartBytes);
+        const auto part =
+            b.Take(b.client.UploadPart(request.WithUploadId(id).WithPartNumber(number)));
+        parts.AddParts(s3::CompletedPart().WithPartNumber(number).WithETag(part.GetETag()));
+      });
     }
-    b.Take(b.client.CompleteMultipartUpload(
-        b.For<s3::CompleteMultipartUploadRequest>(blob).WithUploadId(id).WithMultipartUpload(
-            parts)));
+    persist([&] {
+      b.Take(b.client.CompleteMultipartUpload(
+          b.For<s3::CompleteMultipartUploadRequest>(blob).WithUploadId(id).WithMultipartUpload(
+              parts)));
+    });
   } catch (...) {
     b.client.AbortMultipartUpload(b.For<s3::AbortMultipartUploadRequest>(blob).WithUploadId(id));
     throw;
@@ -129,8 +135,13 @@ void S3Store::Upload(const fs::path& path, const proto::Blob& blob,
 }
 
 void S3Store::Remove(const proto::Blob& blob) const {
-  bucket_->client.DeleteObjectAsync(bucket_->For<s3::DeleteObjectRequest>(blob),
-                                    [](const auto&...) {});
+  bucket_->remover.Submit([&b = *bucket_, blob, asked = Aws::Utils::DateTime::Now().Seconds()] {
+    // By its turn, a job may have stored the same bytes again.
+    const auto head = b.client.HeadObject(b.For<s3::HeadObjectRequest>(blob));
+    if (head.IsSuccess() && head.GetResult().GetLastModified().Seconds() < asked) {
+      b.client.DeleteObject(b.For<s3::DeleteObjectRequest>(blob));
+    }
+  });
 }
 
 std::string S3Store::Read(const proto::Blob& blob, uint64_t offset) const {

@@ -18,9 +18,7 @@ class S3Store final : public Store {
 
   // An InputError if the bucket is missing or refuses the credentials.
   void Check() const;
-  // Calls `between` before each part.
-  void Upload(const fs::path& file, const proto::Blob& blob,
-              const std::function<void()>& between) const;
+  void Upload(const fs::path& file, const proto::Blob& blob, const Persister& persist) const;
 
   bool Has(const proto::Blob& /*blob*/) const override { return true; }
   // In the background. If that fails, the blob is left to the next collection.

@@ -12,6 +12,9 @@ namespace quarry {
 // Blobs travel in chunks of this size.
 inline constexpr uint64_t kChunkBytes = 2 << 20;
 
+// Makes one step of a transfer, and may repeat it while it throws Unavailable.
+using Persister = std::function<void(const std::function<void()>& step)>;
+
 // A blob is missing, or its bytes are not those of its digest.
 class DamagedBlob : public std::runtime_error {
  public:

@@ -46,7 +46,11 @@ void Cache::Trim(uint64_t limit) const {
   }
   uint64_t bytes = 0;
   for (const auto& [used, file] : by_use) {
-    if ((bytes += file.second) > limit) fs::remove(file.first, ignored);
+    if (file.second <= limit - bytes) {
+      bytes += file.second;
+    } else {
+      fs::remove(file.first, ignored);
+    }
   }
 }
 

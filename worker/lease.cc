@@ -48,11 +48,15 @@ void Lease::Beat() {
   }
 }
 
+bool Lease::IsOutOfTime() {
+  if (Interrupted() == 0) return false;
+  if (!deadline_) deadline_ = NowSeconds() + drain_seconds_;
+  return NowSeconds() >= *deadline_;
+}
+
 void Lease::Check() {
   if (lost_) throw LeaseLost();
-  if (Interrupted() == 0) return;
-  if (!deadline_) deadline_ = NowSeconds() + drain_seconds_;
-  if (NowSeconds() >= *deadline_) throw Interruption();
+  if (IsOutOfTime()) throw Interruption();
 }
 
 void Lease::Persist(const std::function<void()>& step) {

@@ -22,6 +22,7 @@ class Lease {
 
   void Report(const proto::Progress& news);
 
+  bool IsOutOfTime();
   // Throws LeaseLost, or Interruption once the time for draining is over.
   void Check();
   // Makes one step of a transfer, again and again while it throws Unavailable. The run's status

@@ -36,8 +36,6 @@ class Process {
   // Kills it if it is still running after `patience`.
   Exit Wait(std::chrono::milliseconds patience);
 
-  pid_t id() const { return id_; }
-
  private:
   void Reap(int flags);
 

@@ -32,6 +32,7 @@ class Attempt final : public JobContext {
 
   proto::JobResult Store() {
     for (const auto& [output, path] : outputs_) {
+      ReportProgress(1, std::nullopt);
       const auto& [key, name] = output;
       proto::JobResult& result = key.empty() ? result_ : (*result_.mutable_by_products())[key];
       (*result.mutable_files())[name] = store_.Put(path);

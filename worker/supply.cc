@@ -102,11 +102,9 @@ void Supply::Send(const proto::Blob& blob) {
   if (!fs::exists(path)) return;
   if (!is_shared_) {
     CrashPoint("before-send");
-    if (IsS3(assignment_.store())) {
-      lease_.Persist([&] { depot_.bucket->Upload(path, blob, [&] { lease_.Persist([] {}); }); });
-    } else {
-      client_.WriteBlob(path, blob, /*is_upload=*/false, std::bind_front(&Lease::Persist, &lease_));
-    }
+    const Persister persist = std::bind_front(&Lease::Persist, &lease_);
+    IsS3(assignment_.store()) ? depot_.bucket->Upload(path, blob, persist)
+                              : client_.WriteBlob(path, blob, /*is_upload=*/false, persist);
     CrashPoint("after-send");
   }
   depot_.checked[blob.digest()] = Identity(path);

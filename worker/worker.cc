@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 #include "base/crash_point.h"
+#include "base/digest.h"
 #include "base/interrupt.h"
 #include "proto/outcome.h"
 #include "proto/stage.pb.h"
@@ -63,7 +64,8 @@ class Claimer {
         beats_(client),
         options_(options),
         depot_{{options.cache, options.cache_limit}} {
-    claim_.set_worker(WorkerName(getpid()));
+    client.SetDrain(options.drain_seconds);
+    claim_.set_worker(options.name);
     claim_.set_memory_bytes(options.memory_bytes);
     claim_.set_abilities(options.abilities);
   }
@@ -92,14 +94,19 @@ class Claimer {
     Lease lease(beats_, assignment, options_.drain_seconds);
     const proto::Outcome outcome = Attempt(assignment, lease);
     if (!outcome.has_result()) child_.reset();
-    bool accepted = lease.End();
+    const bool held = lease.End();
     CrashPoint("before-finish");
-    if (accepted) Persist([&] { accepted = client_.Finish(assignment, outcome); });
+    bool accepted = false;
+    const auto finish = [&] { accepted = client_.Finish(assignment, outcome); };
+    // A result is worth all the time that is left for draining.
+    while (held && !Persist(finish) && outcome.has_result() && !lease.IsOutOfTime()) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    }
     CrashPoint("after-finish");
     const auto* kind = proto::Outcome::GetDescriptor()->FindFieldByNumber(outcome.kind_case());
     Note(assignment, accepted && kind != nullptr
                          ? std::format("ended with {}", std::string(kind->name()))
-                         : "lost its lease");
+                         : "was not handed in");
     if (!outcome.has_no_room()) return;
     depot_.cache.Trim(0);
     Sleep(std::chrono::seconds(2));
@@ -171,10 +178,11 @@ class Claimer {
 
 }  // namespace
 
-std::string WorkerName(pid_t process) {
-  std::array<char, 256> host{};
+std::string NewWorkerName() {
+  std::array<char, 128> host{};
   gethostname(host.data(), host.size() - 1);
-  return std::format("{}:{}", host.data(), process);
+  // A restarted container has its old host name and process id.
+  return std::format("{}:{}", host.data(), RandomHex(4));
 }
 
 void RunWorker(Client& client, const WorkerOptions& options) { Claimer(client, options).Run(); }

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <cstdint>
 #include <string>
 
@@ -10,6 +8,7 @@
 namespace quarry {
 
 struct WorkerOptions {
+  std::string name;
   int threads = 1;
   // The least time between a job's saves of its state.
   double save_seconds = 60;
@@ -28,8 +27,8 @@ struct WorkerOptions {
   std::function<void(const std::string& line)> on_note;
 };
 
-// The name under which the worker with this process id claims jobs.
-std::string WorkerName(pid_t process);
+// One that no other process has.
+std::string NewWorkerName();
 
 // Claims jobs and runs each in a long-lived quarry-stage child, whose death costs one attempt.
 // Outlasts a coordinator's restart. Returns once idle, or once interrupted, having handed back its

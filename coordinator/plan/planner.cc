@@ -10,6 +10,7 @@
 #include "coordinator/plan/samples.h"
 #include "coordinator/plan/source_model.h"
 #include "coordinator/plan/tuning.h"
+#include "coordinator/roster.h"
 #include "coordinator/run_graph.h"
 #include "stages/abilities.h"
 
@@ -171,12 +172,9 @@ proto::Plan MakePlan(const proto::Recipe& recipe, const std::optional<fs::path>&
 }
 
 bool IsCurrent(const proto::Plan& plan) {
-  const std::string own = WorkerAbilities() + CoordinatorAbilities();
+  const WorkerInfo own{.abilities = WorkerAbilities() + CoordinatorAbilities()};
   return std::ranges::all_of(plan.jobs(), [&](const proto::Job& job) {
-    return !job.abilities().empty() &&
-           std::ranges::all_of(AbilitiesFor(job), [&](const std::string& ability) {
-             return own.find(" " + ability + " ") != std::string::npos;
-           });
+    return std::ranges::equal(job.abilities(), AbilitiesFor(job)) && own.IsAble(job);
   });
 }
 

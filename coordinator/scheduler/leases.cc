@@ -165,8 +165,10 @@ void Scheduler::Accept(const std::string& key, proto::JobResult result) {
                      "from those of another run");
   }
   Blame(key);
+  const auto& allowed = FindPending(key)->by_products();
   for (const auto& [other, made] : result.by_products()) {
-    if (FindPending(other) != nullptr && jobs_.InStore(made)) {
+    if (std::ranges::count(allowed, other) > 0 && FindPending(other) != nullptr &&
+        jobs_.InStore(made)) {
       Record(other, made, lease);
     } else {
       for (const auto& [name, blob] : made.files()) jobs_.Discard(blob);
@@ -211,15 +213,15 @@ void Scheduler::Blame(const std::string& key) {
     NoteJob(key, std::format("worker {} is set aside for {:.0f} s, as it fails jobs that others do",
                              name, options_.aside_seconds));
   }
-  if (Worker* own = roster_.Find(attempts.worker())) own->strikes = 0;
+  if (Worker* own = roster_.Find(attempts.worker())) {
+    own->strikes = 0;
+    own->did_last = true;
+  }
 }
 
 void Scheduler::Charge(const std::string& key, Fault kind, const std::string& message) {
   ++failed_;
   proto::AttemptRecord attempts = jobs_.Attempts(key);
-  const bool lost = kind != Fault::kFailure;
-  const uint32_t count = 1 + (lost ? attempts.losses() : attempts.failures());
-  lost ? attempts.set_losses(count) : attempts.set_failures(count);
   if (std::cmp_greater_equal(attempts.history_size(),
                              options_.max_failures + options_.max_losses)) {
     attempts.mutable_history()->DeleteSubrange(0, 1);
@@ -230,6 +232,16 @@ void Scheduler::Charge(const std::string& key, Fault kind, const std::string& me
       std::ranges::count(attempts.failed_on(), attempts.worker()) == 0) {
     attempts.add_failed_on(attempts.worker());
   }
+  // A failure on a worker that has shown nothing better says little about the job.
+  Worker* worker = roster_.Find(attempts.worker());
+  const bool is_suspect =
+      worker != nullptr && std::exchange(worker->did_last, false) != true && !worker->built_in;
+  const bool lost = kind != Fault::kFailure;
+  const proto::Job* job = FindPending(key);
+  const bool counts =
+      lost || !is_suspect || job == nullptr || !roster_.HasSoundWorker(*job, attempts);
+  const uint32_t count = (counts ? 1 : 0) + (lost ? attempts.losses() : attempts.failures());
+  lost ? attempts.set_losses(count) : attempts.set_failures(count);
   jobs_.SetAttempts(key, attempts);
   EndLease(key);
   if (count >= (lost ? options_.max_losses : options_.max_failures)) {

@@ -52,8 +52,12 @@ void Scheduler::Load() {
     roster_.Hear({attempts.worker(), attempts.worker_memory()}, now).job = key;
   }
   ledger_.Scan("plan/", "", [&](const std::string& id, const std::string& value) {
-    if (!options_.attached || runs_.at(id).attached())
-      Activate(id, ParseRecord<proto::Plan>(value));
+    auto plan = ParseRecord<proto::Plan>(value);
+    if (options_.attached && !runs_.at(id).attached()) {
+      for (const proto::Job& job : plan.jobs()) dormant_.insert(job.key());
+    } else {
+      Activate(id, std::move(plan));
+    }
   });
   for (const std::string& id : Keys(active_)) {
     if (runs_.at(id).attached()) EndRun(id, RunStatus::CANCELLED, "its process was killed");
@@ -77,15 +81,18 @@ proto::RunRecord& Scheduler::Change(const std::string& id) {
 uint64_t Scheduler::Activate(const std::string& id, proto::Plan plan) {
   RunGraph& graph = active_.try_emplace(id, std::move(plan), jobs_).first->second.graph;
   const uint64_t needed = EstimateDisk(graph.plan(), graph.PendingJobs());
-  if (needed > Room() && needed <= options_.store_limit) Evict(options_.store_limit - needed);
-  graph.set_spare_bytes(std::max(needed, Room()) - needed);
+  graph.set_spare_bytes(std::max(needed, std::min(store_.FreeBytes(), options_.store_limit)) -
+                        needed);
   return needed;
 }
 
 void Scheduler::Deactivate(const std::string& id) {
   auto node = active_.extract(id);
-  node.mapped().graph.Abandon();
-  Release(node.mapped().graph.TakeLeftovers());
+  RunGraph& graph = node.mapped().graph;
+  Release(graph.TakeLeftovers());
+  graph.Abandon();
+  // The activations that it was about to use stay, for when it is resumed.
+  Release({.running_jobs = graph.TakeLeftovers().running_jobs});
 }
 
 void Scheduler::Start(const std::string& id, proto::Plan given, const proto::Urgency& urgency) {
@@ -107,7 +114,9 @@ void Scheduler::Start(const std::string& id, proto::Plan given, const proto::Urg
     attempts.clear_too_little_memory();
     jobs_.SetAttempts(job.key(), attempts);
   }
-  if (const uint64_t needed = Activate(id, std::move(given)); needed > Room()) {
+  const uint64_t needed = Activate(id, std::move(given));
+  if (needed <= options_.store_limit) Evict(options_.store_limit - needed);
+  if (needed > Room()) {
     Deactivate(id);
     Settle();
     throw InputError("the run needs {} in {}, but {} is free; {}", FormatBytes(needed),

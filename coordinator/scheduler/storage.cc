@@ -39,8 +39,9 @@ uint64_t Scheduler::Evict(uint64_t keep_bytes) {
   const uint64_t before = jobs_.bytes();
   if (before <= keep_bytes) return 0;
   const auto is_free = [&](const std::string& key) {
-    return std::ranges::none_of(active_,
-                                [&](const auto& run) { return run.second.graph.Has(key); });
+    return !dormant_.contains(key) && std::ranges::none_of(active_, [&](const auto& run) {
+      return run.second.graph.Has(key);
+    });
   };
   std::vector<std::pair<uint64_t, std::string>> order;
   for (const auto& [key, record] : jobs_.results()) {

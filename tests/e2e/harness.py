@@ -45,6 +45,7 @@ class Quarry:
     def __init__(self, folder):
         self.folder = folder
         self.program = QUARRY
+        self.under = ()
         self.home = folder / "home"
         self.out = folder / "out"
         self.recipe = folder / "recipe.yaml"
@@ -57,7 +58,7 @@ class Quarry:
         self.recipe.write_text(yaml.safe_dump(json.loads(json.dumps(recipe, default=str))))
 
     def __call__(self, *words, status=0, timeout=300):
-        command = [self.program, *map(str, words)]
+        command = [*self.under, self.program, *map(str, words)]
         result = subprocess.run(
             command, env=self.env, cwd=self.folder, capture_output=True, text=True, timeout=timeout
         )

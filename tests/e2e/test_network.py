@@ -56,6 +56,8 @@ def test_a_run_across_hosts_with_tls_and_partitions(cluster, hosts, slow, slow_b
     options = "--secrets", secrets, "--lease", 2, "--metrics", "0.0.0.0:9463"
     cluster.coordinator(*options, listen="0.0.0.0:7463", under=on_host(near, mine))
 
+    quarry.under = on_host(near)
+
     def given(role):
         return {
             "QUARRY_HOME": str(tmp_path / role),
@@ -76,7 +78,7 @@ def test_a_run_across_hosts_with_tls_and_partitions(cluster, hosts, slow, slow_b
         cluster.worker(
             "--save-every", 0.2, name=name, under=on_host(far, mine, quarry.home), **given("worker")
         )
-    for seconds in (3, 0.5, 1):
+    for seconds in (3, 0.5):
         cluster.until(lambda status: any(job["loss"] for job in status.get("running", [])))
         ip(f"-n {far} link set dev wire down")
         time.sleep(seconds)

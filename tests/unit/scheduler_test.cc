@@ -233,7 +233,7 @@ TEST_F(Scheduling, BoundsRetriesAcrossRestartsAndResumes) {
 
   scheduler_->Start("a", ChainPlan(2));
   Finish(Claim(), failed);
-  EXPECT_THAT(Drain(), testing::ElementsAre("cache0", "tune0", "out"));
+  EXPECT_THAT(Drain(), testing::ElementsAre("tune0", "out"));
 }
 
 TEST_F(Scheduling, GivesUpOnAJobThatKeepsKillingWorkers) {
@@ -470,6 +470,32 @@ TEST_F(Scheduling, SetsAsideAWorkerThatFailsWhatOthersDo) {
   }
   Wait(10);
   EXPECT_TRUE(Claim("bad").has_job());
+}
+
+TEST_F(Scheduling, ParksNothingForAHostOfBadWorkers) {
+  scheduler_->Start("a", WidePlan("a", 2));
+  const proto::Assignment busy = Claim("good");
+  for (const char* bad : {"x", "y", "z"}) Fail(Claim(bad));
+  EXPECT_FALSE(Claim("x").has_job());
+  ASSERT_TRUE(Succeed(busy) && Succeed(Claim("good")) && Succeed(Claim("good")));
+  EXPECT_EQ(State(), RunStatus::DONE);
+}
+
+TEST_F(Scheduling, EvictsNothingOfARunThatWaitsForItsCoordinatorOrIsLoadedLater) {
+  for (const char* run : {"a", "b"}) scheduler_->Start(run, WidePlan(run, 2), Urgent(run[0], 1));
+  ASSERT_TRUE(Succeed(Claim()));
+  Restart({.store_limit = 3});
+  Restart({.attached = true});
+  EXPECT_EQ(scheduler_->Evict(0), 0);
+  EXPECT_EQ(Blobs(), 1);
+}
+
+TEST_F(Scheduling, TakesNoByProductThatAJobDoesNotHave) {
+  scheduler_->Start("a", WidePlan("a", 2));
+  proto::Outcome outcome;
+  (*outcome.mutable_result()->mutable_by_products())["a1"] = {};
+  ASSERT_TRUE(Finish(Claim(), outcome));
+  EXPECT_THAT(Drain(), testing::ElementsAre("a1", "a"));
 }
 
 TEST_F(Scheduling, BlamesNoWorkerForJobsThatFailEverywhere) {

@@ -111,7 +111,11 @@ void CheckpointFormat::Assemble(const proto::AssembleTask& task, JobContext& job
     tensors.merge(ReadSafetensorsIndex(job.Input(name, kPackedFile)));
   }
   if (renames) tensors = RenameExperts(tensors, /*back=*/false);
-  WriteShards(tensors, kShardBytes, [&](const std::string& name) { return job.Output(name); });
+  WriteShards(tensors, kShardBytes, [&](const std::string& name) {
+    // Each shard shows that the job is getting on.
+    job.ReportProgress(0, std::nullopt);
+    return job.Output(name);
+  });
 
   const json quantization = Config(modules, task.layout());
   for (const proto::SourceFile& file : task.files()) {
