@@ -120,7 +120,7 @@ class Client::Connection {
       throw std::runtime_error(message);
     }
     stub_.reset();
-    if (message.find("CERTIFICATE_VERIFY_FAILED") != std::string::npos ||
+    if (message.find("certificate verify failed") != std::string::npos ||
         message.find("not in peer certificate") != std::string::npos ||
         message.find("Hostname Verification") != std::string::npos) {
       throw InputError(

@@ -2,19 +2,30 @@
 
 namespace quarry {
 
-void BlobWriter::Write(std::string_view chunk) {
+void BlobWriter::Store(std::string_view chunk) {
   constexpr uint64_t kWritebackBytes = 4 << 20;
   file_.Write(end_, std::as_bytes(std::span(chunk)));
-  hasher_.Update(chunk);
   end_ += chunk.size();
   if ((unflushed_ += chunk.size()) < kWritebackBytes) return;
   file_.StartWriteback();
   unflushed_ = 0;
 }
 
+void BlobWriter::Write(std::string_view chunk) {
+  Store(chunk);
+  hasher_.Update(chunk);
+}
+
+void BlobWriter::Wait() {
+  if (hashing_.valid()) hashing_.get();
+  if (storing_.valid()) storing_.get();
+}
+
 void BlobWriter::Hand(std::string chunk) {
-  if (writing_.valid()) writing_.get();
-  writing_ = std::async(std::launch::async, [this, own = std::move(chunk)] { Write(own); });
+  Wait();
+  chunk_ = std::move(chunk);
+  storing_ = std::async(std::launch::async, [this] { Store(chunk_); });
+  hashing_ = std::async(std::launch::async, [this] { hasher_.Update(chunk_); });
 }
 
 void BlobWriter::Receive(uint64_t size, const std::function<std::string(uint64_t)>& read) {
@@ -27,7 +38,7 @@ void BlobWriter::Receive(uint64_t size, const std::function<std::string(uint64_t
 }
 
 std::string BlobWriter::Finish() {
-  if (writing_.valid()) writing_.get();
+  Wait();
   file_.StartWriteback();
   return hasher_.Finish();
 }

@@ -24,11 +24,17 @@ class BlobWriter {
   std::string Finish();
 
  private:
+  void Store(std::string_view chunk);
+  void Wait();
+
   File file_;
   uint64_t end_;
   uint64_t unflushed_ = 0;
   Hasher hasher_;
-  std::future<void> writing_;
+  // The one in hand.
+  std::string chunk_;
+  std::future<void> storing_;
+  std::future<void> hashing_;
 };
 
 }  // namespace quarry
