@@ -141,7 +141,10 @@ def test_a_run_on_s3_waits_out_an_outage(cluster, relay, slow, slow_bytes):
     assert not [path for path in files if SECRET.encode() in path.read_bytes()]
 
     assert json.loads(quarry("gc", "--keep", 0, "--grace", 0, "--json").stdout)["kept_bytes"] == 0
-    wait_for(lambda: json.loads(quarry("gc", "--grace", 0, "--json").stdout)["freed_bytes"] == 0, pause=0.5)
+    wait_for(
+        lambda: json.loads(quarry("gc", "--grace", 0, "--json").stdout)["freed_bytes"] == 0,
+        pause=0.5,
+    )
     assert (
         "missing or damaged"
         in quarry("fetch", cluster.run, "--out", quarry.folder / "more", status=1).stderr
