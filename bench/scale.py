@@ -57,20 +57,35 @@ def fresh_home() -> Iterator[Path]:
         yield Path(folder)
 
 
+def stream(megabytes: int) -> None:
+    with fresh_home() as folder, coordinator():
+        with (folder / "file").open("wb") as file:
+            file.writelines([os.urandom(10**6)] * megabytes)
+        os.sync()
+        rates = load("stream", folder / "file")
+        print(
+            f"  {rates['up'] / 1e6:.0f} MB/s up, hashed and synced;"
+            f" {rates['down'] / 1e6:.0f} MB/s down, hashed"
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench scale", description=__doc__)
     parser.add_argument("--workers", type=int, default=1000)
     parser.add_argument("--jobs", type=int, default=100_000)
     parser.add_argument("--megabytes", type=int, default=2000, help="of the blob")
+    parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, 2 * resource.getrlimit(resource.RLIMIT_NOFILE)[1:])
 
-    for jobs in (args.jobs // 10, args.jobs):
+    for jobs in (args.jobs // 10, args.jobs) * args.repeats:
         print(f"{args.workers} workers, flat out, on {jobs} jobs")
         with fresh_home():
+            start = time.monotonic()
             load("queue", jobs)
             with coordinator():
                 work(args.workers, 0, jobs)
+                print(f"  {time.monotonic() - start:.2f} s with queueing, starting and connecting")
     print(f"Below saturation, with {args.jobs} jobs queued, and then a crash at half way")
     with fresh_home():
         load("queue", args.jobs)
@@ -80,14 +95,8 @@ def main() -> None:
         with coordinator() as seconds:
             print(f"  serving again after {seconds:.2f} s")
     print(f"A blob of {args.megabytes} MB")
-    with fresh_home() as folder, coordinator():
-        with (folder / "file").open("wb") as file:
-            file.writelines([os.urandom(10**6)] * args.megabytes)
-        os.sync()
-        rates = load("stream", folder / "file")
-        print(
-            f"  {rates['up'] / 1e6:.0f} MB/s up, hashed and synced; {rates['down'] / 1e6:.0f} MB/s down, hashed"
-        )
+    for _ in range(args.repeats):
+        stream(args.megabytes)
 
 
 if __name__ == "__main__":

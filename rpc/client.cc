@@ -2,6 +2,7 @@
 
 #include <grpcpp/create_channel.h>
 
+#include <future>
 #include <iostream>
 
 #include "base/clock.h"
@@ -227,11 +228,21 @@ void Client::WriteBlob(const fs::path& path, const proto::Blob& blob, bool is_up
   request.set_transfer(RandomHex(16));
   *request.mutable_blob() = blob;
   request.set_is_upload(is_upload);
+  const auto read = [&](uint64_t offset, std::string& data) {
+    data.resize(std::min(kChunkBytes, blob.size() - offset));
+    file.Read(offset, std::as_writable_bytes(std::span(data)));
+  };
+  std::string ahead;  // The chunk after the one in flight, read meanwhile.
+  std::future<void> reading;
   for (proto::WriteBlobReply reply; !reply.complete();) {
-    request.set_offset(reply.offset());
     std::string& data = *request.mutable_data();
-    data.resize(std::min(kChunkBytes, blob.size() - reply.offset()));
-    file.Read(reply.offset(), std::as_writable_bytes(std::span(data)));
+    if (reading.valid()) reading.get();
+    if (!data.empty() && reply.offset() == request.offset() + data.size())
+      data.swap(ahead);
+    else
+      read(reply.offset(), data);
+    request.set_offset(reply.offset());
+    reading = std::async(std::launch::async, read, reply.offset() + data.size(), std::ref(ahead));
     persist([&] { reply = connection_->Call(&Stub::AsyncWriteBlob, request, /*may_drop=*/false); });
   }
 }
