@@ -62,7 +62,8 @@ def time_in_turns(
         medians[name] = statistics.median(times)
         peak = max(cost.peak_bytes for cost in own) / 1e6
         print(
-            f"  {name:24} {medians[name]:5.1f} s ({min(times):.1f} to {max(times):.1f}) {peak:5.0f} MB"
+            f"  {name:24} {medians[name]:5.1f} s ({min(times):.1f} to {max(times):.1f})"
+            f" {peak:5.0f} MB"
         )
     return medians
 

@@ -49,10 +49,9 @@ def decode(folder: Path) -> dict[str, Any]:
     return cache
 
 
-@torch.no_grad()
 def load(folder: Path, source: Path) -> Any:
     """The source's model with every weight of its decoder and head replaced."""
-    model = judge.load(source)
+    model = judge.load(source).requires_grad_(False)
     is_hybrid = json.loads((folder / "mlc-chat-config.json").read_text())["model_type"] == "qwen3_5"
     left = dict(model.get_decoder().named_parameters(prefix="model"))
     if model.lm_head.weight is not left["model.embed_tokens.weight"]:

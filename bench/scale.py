@@ -32,9 +32,8 @@ def coordinator() -> Iterator[float]:
             subprocess.check_call([quarry, "health"])
             yield time.monotonic() - start
             status = Path(f"/proc/{own.pid}/status").read_text()
-            print(
-                f"  the coordinator's peak: {int(status.split('VmHWM:')[1].split()[0]) * 1.024e-3:.0f} MB"
-            )
+            peak = int(status.split("VmHWM:")[1].split()[0]) * 1024
+            print(f"  the coordinator's peak: {peak / 1e6:.0f} MB")
         finally:
             own.kill()
 
@@ -44,7 +43,8 @@ def work(workers: int, job_seconds: float, jobs: int) -> None:
     print(
         f"  {done['jobs']} jobs of {job_seconds} s in {done['seconds']:.2f} s:"
         f" {done['jobs'] / done['seconds']:.0f} a second; claims take"
-        f" {1e3 * done['median_claim']:.1f} ms, and {1e3 * done['p99_claim']:.1f} ms at the 99th percentile",
+        f" {1e3 * done['median_claim']:.1f} ms,"
+        f" and {1e3 * done['p99_claim']:.1f} ms at the 99th percentile",
         flush=True,
     )
 

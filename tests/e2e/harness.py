@@ -66,7 +66,7 @@ class Quarry:
         return result
 
     def start(self, *words, under=(), **variables):
-        """In the background. `under` is a command that runs it. Its output goes to the file `.log`."""
+        """In the background, under a command if one is given. Its output is in the file `.log`."""
         log = self.folder / f"process-{len(self.started)}.log"
         with log.open("w") as output:
             command = [*map(str, under), self.program, *map(str, words)]

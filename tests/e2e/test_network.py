@@ -1,4 +1,4 @@
-"""A cluster of several hosts, which are network namespaces, and what a coordinator shows to whom."""
+"""A cluster whose hosts are network namespaces, and what a coordinator shows to whom."""
 
 import json
 import os
