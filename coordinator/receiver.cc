@@ -19,15 +19,15 @@ constexpr double kIdleSeconds = 120;
 
 struct Receiver::Transfer {
   Transfer(const fs::path& scratch, uint64_t size)
-      : folder(std::in_place, scratch),
-        writer(std::in_place, File::Create(path())),
+      : folder(std::make_unique<TempFolder>(scratch)),
+        path(folder->path() / "blob"),
+        writer(std::in_place, File::Create(path)),
         lacking(size) {}
-
-  fs::path path() const { return folder->path() / "blob"; }
 
   std::mutex mutex;
   // Until the blob is stored. The rest stays a while longer, in case the last reply is lost.
-  std::optional<TempFolder> folder;
+  std::unique_ptr<TempFolder> folder;
+  fs::path path;
   std::optional<BlobWriter> writer;
   uint64_t received = 0;
   std::atomic<uint64_t> lacking;
@@ -83,7 +83,7 @@ proto::WriteBlobReply Receiver::Write(const proto::WriteBlobRequest& request) {
         throw std::runtime_error(
             "the bytes that were sent are not those of their digest; was the file changed?");
       }
-      store_.Put(transfer->path(), blob);
+      store_.Put(transfer->path, blob);
       transfer->writer.reset();
       transfer->folder.reset();
     }

@@ -104,7 +104,8 @@ void RunGraph::RefreshOne(int index, std::vector<int>& affected) {
     SetMember(pending_, index, pending);
     if (job.suits_gpu()) suiting_gpu_ += change;
     for (const int need : node.needs) {
-      if ((nodes_[need].wanted_by += change) <= 1) affected.push_back(need);
+      nodes_[need].wanted_by += change;
+      if (nodes_[need].wanted_by <= 1) affected.push_back(need);
     }
   }
   SetMember(running_, index, pending && running);

@@ -6,7 +6,8 @@ void BlobWriter::Store(std::string_view chunk) {
   constexpr uint64_t kWritebackBytes = 4 << 20;
   file_.Write(end_, std::as_bytes(std::span(chunk)));
   end_ += chunk.size();
-  if ((unflushed_ += chunk.size()) < kWritebackBytes) return;
+  unflushed_ += chunk.size();
+  if (unflushed_ < kWritebackBytes) return;
   file_.StartWriteback();
   unflushed_ = 0;
 }

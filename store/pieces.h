@@ -18,7 +18,7 @@ inline std::string PieceName(const std::string& file, size_t piece) {
 // From a map by stored name: each file's pieces in order. One that is stored whole has one.
 template <typename Map>
 auto GroupPieces(const Map& stored) {
-  using Piece = typename Map::mapped_type;
+  using Piece = Map::mapped_type;
   std::map<std::string, std::vector<Piece>> files;
   for (const auto& [name, piece] : std::map<std::string, Piece>(stored.begin(), stored.end())) {
     files[name.substr(0, name.find("//"))].push_back(piece);

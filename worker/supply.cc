@@ -20,6 +20,12 @@ std::string Identity(const fs::path& path) {
                      status.st_mtim.tv_nsec);
 }
 
+fs::path Visible(const std::string& shared) {
+  if (!fs::is_directory(shared))
+    throw std::runtime_error(std::format("this worker does not see the shared store {}", shared));
+  return shared;
+}
+
 }  // namespace
 
 Supply::Supply(const proto::Assignment& assignment, Client& client, Depot& depot, Lease& lease)
@@ -27,13 +33,10 @@ Supply::Supply(const proto::Assignment& assignment, Client& client, Depot& depot
       client_(client),
       depot_(depot),
       lease_(lease),
-      is_shared_(assignment.store().starts_with('/')) {
+      is_shared_(assignment.store().starts_with('/')),
+      scratch_(is_shared_ ? nullptr : std::make_unique<Scratch>(depot.cache.scratch_root())),
+      store_(is_shared_ ? Visible(assignment.store()) : scratch_->path() / "store") {
   const std::string& location = assignment.store();
-  if (is_shared_ && !fs::is_directory(location)) {
-    throw std::runtime_error(std::format("this worker does not see the shared store {}", location));
-  }
-  store_.emplace(is_shared_ ? fs::path(location)
-                            : scratch_.emplace(depot.cache.scratch_root()).path() / "store");
   if (IsS3(location) && (!depot.bucket || depot.bucket->location() != location))
     depot.bucket = std::make_unique<S3Store>(location);
 }
@@ -51,8 +54,8 @@ bool Supply::IsChecked(const fs::path& path, const std::string& digest) {
 std::optional<fs::path> Supply::Download(const std::string& digest, uint64_t size,
                                          const std::function<std::string(uint64_t)>& read) {
   if (digest.find_first_of("/.") != std::string::npos) throw std::runtime_error("malformed digest");
-  if (!scratch_) scratch_.emplace(depot_.cache.scratch_root());
-  const fs::path path = scratch_->path() / digest;
+  if (!scratch_) scratch_ = std::make_unique<Scratch>(depot_.cache.scratch_root());
+  fs::path path = scratch_->path() / digest;
   if ((fs::exists(path) || depot_.cache.Link(digest, path)) && IsChecked(path, digest)) return path;
 
   fs::remove(path);
@@ -70,8 +73,8 @@ std::optional<fs::path> Supply::Download(const std::string& digest, uint64_t siz
 
 fs::path Supply::Bring(const proto::Blob& blob) {
   if (is_shared_) {
-    if (!IsChecked(store_->Path(blob), blob.digest())) throw DamagedBlob(blob);
-    return store_->Path(blob);
+    if (!IsChecked(store_.Path(blob), blob.digest())) throw DamagedBlob(blob);
+    return store_.Path(blob);
   }
   const std::optional<fs::path> path = Download(blob.digest(), blob.size(), [&](uint64_t offset) {
     return IsS3(assignment_.store()) ? depot_.bucket->Read(blob, offset)
@@ -97,7 +100,7 @@ fs::path Supply::Bring(const proto::SourceFile& file) {
 }
 
 void Supply::Send(const proto::Blob& blob) {
-  const fs::path path = store_->Path(blob);
+  const fs::path path = store_.Path(blob);
   // Then it is an input that the job keeps.
   if (!fs::exists(path)) return;
   if (!is_shared_) {
@@ -112,7 +115,7 @@ void Supply::Send(const proto::Blob& blob) {
 
 void Supply::SendState(const proto::Blob& blob) {
   Send(blob);
-  if (!is_shared_) fs::remove(store_->Path(blob));
+  if (!is_shared_) fs::remove(store_.Path(blob));
 }
 
 void Supply::Send(const proto::JobResult& result) {
@@ -126,7 +129,7 @@ void Supply::Send(const proto::JobResult& result) {
   for (const auto& [name, blob] : result.files()) {
     if (!done.insert(blob.digest()).second) continue;
     Send(blob);
-    if (!is_shared_ && store_->Has(blob)) depot_.cache.Add(blob.digest(), store_->Path(blob));
+    if (!is_shared_ && store_.Has(blob)) depot_.cache.Add(blob.digest(), store_.Path(blob));
   }
   for (const auto& [key, made] : result.by_products()) Send(made);
 }

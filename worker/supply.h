@@ -28,7 +28,7 @@ class Supply {
   Supply(const proto::Assignment& assignment, Client& client, Depot& depot, Lease& lease);
 
   // Where the child is to put what it makes.
-  const BlobStore& store() const { return *store_; }
+  const BlobStore& store() const { return store_; }
 
   // Throws DamagedBlob.
   fs::path Bring(const proto::Blob& blob);
@@ -52,8 +52,8 @@ class Supply {
   Lease& lease_;
   bool is_shared_;
   // The attempt's links, and its own store unless one is shared.
-  std::optional<Scratch> scratch_;
-  std::optional<BlobStore> store_;
+  std::unique_ptr<Scratch> scratch_;
+  BlobStore store_;
 };
 
 }  // namespace quarry

@@ -78,6 +78,7 @@ proto::RunRecord& Scheduler::Change(const std::string& id) {
   return runs_[id];
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): try_emplace moves it.
 uint64_t Scheduler::Activate(const std::string& id, proto::Plan plan) {
   RunGraph& graph = active_.try_emplace(id, std::move(plan), jobs_).first->second.graph;
   const uint64_t needed = EstimateDisk(graph.plan(), graph.PendingJobs());

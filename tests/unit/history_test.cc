@@ -102,11 +102,12 @@ class History {
     ++restarts_;
     desk_.reset();
     const auto clock = [this] { return now_; };
-    scheduler_.emplace(
+    scheduler_.reset();
+    scheduler_ = std::make_unique<Scheduler>(
         ledger_, store_, clock,
         SchedulerOptions{
             .lease_seconds = 6, .max_failures = 1000, .max_losses = 1000, .aside_seconds = 20});
-    desk_.emplace(*scheduler_, clock);
+    desk_ = std::make_unique<Desk>(*scheduler_, clock);
     std::map<std::string, uint64_t> stored;
     ledger_.Scan("result/", "", [&](const std::string& key, const std::string& value) {
       const auto record = ParseRecord<proto::ResultRecord>(value);
@@ -152,10 +153,10 @@ class History {
     });
   }
 
-  void Report(Machine& machine) {
-    const std::string key = machine.job->job().key();
-    const uint64_t token = machine.job->token();
-    const bool lasts = !machine.job->job().transient();
+  void Report(Machine& machine, const proto::Assignment& job) {
+    const std::string key = job.job().key();
+    const uint64_t token = job.token();
+    const bool lasts = !job.job().transient();
     const bool ends = Draw(2) == 0;
     proto::Progress progress;
     proto::Outcome outcome;
@@ -188,7 +189,7 @@ class History {
     for (Machine& machine : machines_) {
       if (Fault(2)) Reboot(machine);
       if (Fault(4)) machine.acts_at = now_ + Draw(15);
-      if (now_ >= machine.acts_at) machine.job ? Report(machine) : Claim(machine);
+      if (now_ >= machine.acts_at) machine.job ? Report(machine, *machine.job) : Claim(machine);
     }
     if (Fault(5)) ledger_.next_fails_after_landing = Draw(2) == 0;
     Deliver();
@@ -210,8 +211,8 @@ class History {
   bool faulty_ = true;
   FailingLedger ledger_;
   MemoryStore store_;
-  std::optional<Scheduler> scheduler_;
-  std::optional<Desk> desk_;
+  std::unique_ptr<Scheduler> scheduler_;
+  std::unique_ptr<Desk> desk_;
   std::array<Machine, 3> machines_;
   std::multimap<double, std::function<void()>> network_;
   int boots_ = 0;

@@ -30,7 +30,7 @@ class Serving : public testing::Test {
   Serving() {
     MakeSecrets(home_.secrets(), std::vector<std::string>{"localhost"});
     fs::create_directories(allowed_ / "model");
-    coordinator_.emplace(
+    coordinator_ = std::make_unique<Coordinator>(
         home_, CoordinatorOptions{
                    .listen = "127.0.0.1:0", .secrets = home_.secrets(), .roots = {allowed_}});
   }
@@ -63,7 +63,7 @@ class Serving : public testing::Test {
   fs::path allowed_ = folder_.path() / "allowed";
   Home home_ = HomeIn(folder_.path());
   std::optional<File> lock_ = home_.TryLock();
-  std::optional<Coordinator> coordinator_;
+  std::unique_ptr<Coordinator> coordinator_;
 };
 
 TEST_F(Serving, EachRoleHasOnlyItsOwnCalls) {

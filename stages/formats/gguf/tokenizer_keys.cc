@@ -176,7 +176,7 @@ void SetSpecialTokens(const Vocabulary& vocabulary, int64_t rows, Header& header
 TokenizerKind Classify(const Vocabulary& vocabulary) {
   const json& model = vocabulary.rules["model"];
   for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
-    if (const json own = At(model, key); !own.is_null() && own != "")
+    if (const json own = At(model, key); !own.is_null() && own != json(""))
       Refuse(std::format("the {}", key), own);
   }
   if (vocabulary.prefix.size() > 1)
