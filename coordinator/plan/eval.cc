@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "model/sizes.h"
+#include "proto/eval.pb.h"
 #include "stages/messages.h"
 
 namespace quarry {

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "model/sizes.h"
+#include "proto/calibrate.pb.h"
 
 namespace quarry {
 namespace {

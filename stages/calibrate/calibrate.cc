@@ -4,6 +4,7 @@
 #include "hub/digest_memo.h"
 #include "model/safetensors.h"
 #include "model/tokenizer/tokenizer.h"
+#include "proto/calibrate.pb.h"
 #include "proto/tasks.pb.h"
 #include "stages/calibrate/documents.h"
 #include "stages/stages.h"

@@ -7,6 +7,7 @@
 #include "model/cpu/parallel.h"
 #include "model/ends.h"
 #include "model/sizes.h"
+#include "proto/eval.pb.h"
 #include "quant/quantized_matrix.h"
 #include "stages/forward/forward.h"
 #include "stages/hidden.h"

@@ -2,6 +2,7 @@
 
 #include "base/digest.h"
 #include "coordinator/plan/job_graph.h"
+#include "proto/calibrate.pb.h"
 #include "proto/tasks.pb.h"
 
 namespace quarry {
