@@ -12,7 +12,7 @@ quarry_library(quarry_planner
   LINKS quarry_formats quarry_scheduler)
 
 quarry_library(quarry_coordinator
-  SOURCES access.cc collect.cc coordinator.cc fetcher.cc metrics.cc receiver.cc rocks_ledger.cc
+  SOURCES access.cc collect.cc coordinator.cc errands.cc metrics.cc receiver.cc rocks_ledger.cc
           service.cc uploads.cc
   LINKS quarry_outcome quarry_planner quarry_recipe quarry_rpc quarry_s3 OpenSSL::SSL
         RocksDB::rocksdb-shared)

@@ -13,7 +13,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "coordinator/collect.h"
-#include "coordinator/fetcher.h"
+#include "coordinator/errands.h"
 #include "coordinator/metrics.h"
 #include "coordinator/plan/planner.h"
 #include "coordinator/service.h"
@@ -159,7 +159,8 @@ Coordinator::Coordinator(const Home& home, const CoordinatorOptions& options) {
   if (!options.scheduler.attached) home.Announce(nearby.empty() ? p.address : nearby);
 
   for (int i = 1; i <= kFetchers; ++i)
-    p.helpers.emplace_back(RunFetcher, std::ref(p.desk), std::format("coordinator:{}", i));
+    p.helpers.emplace_back(RunErrands, std::ref(p.desk), FetchErrands(),
+                           std::format("coordinator:{}", i));
   p.helpers.emplace_back(CollectHourly, std::ref(p.desk), std::cref(*p.store), std::ref(p.uploads));
 }
 

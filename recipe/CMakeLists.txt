@@ -1,3 +1,5 @@
 find_package(yaml-cpp CONFIG REQUIRED)
 
-quarry_library(quarry_recipe SOURCES recipe.cc LINKS quarry_base quarry_proto yaml-cpp::yaml-cpp)
+quarry_library(quarry_recipe
+  SOURCES recipe.cc yaml.cc
+  LINKS quarry_base quarry_proto yaml-cpp::yaml-cpp)

@@ -5,7 +5,9 @@
 #include <vector>
 
 #include "base/file.h"
+#include "proto/credentials.pb.h"
 #include "proto/recipe.pb.h"
+#include "proto/watch.pb.h"
 
 namespace quarry {
 
@@ -17,7 +19,14 @@ proto::Recipe LoadRecipe(const fs::path& path, std::span<const std::string> sett
 // Applies `settings` to a recipe that was loaded before.
 proto::Recipe ChangeRecipe(const proto::Recipe& recipe, std::span<const std::string> settings);
 
+// As YAML that loads to the same recipe.
+std::string RecipeText(const proto::Recipe& recipe);
+
 // Those of its values that name files or folders.
 std::vector<std::string*> LocalPaths(proto::Recipe& recipe);
+
+// The other files that users write, read by the same rules.
+proto::Watch LoadWatch(const fs::path& path, std::span<const std::string> settings);
+proto::Credentials LoadCredentials(const fs::path& path);
 
 }  // namespace quarry

@@ -29,9 +29,14 @@ std::vector<std::string> AbilitiesFor(const proto::Job& job) {
   return abilities;
 }
 
-std::string WorkerAbilities() {
+std::string StageAbilities(std::span<const StageDescription> stages) {
   std::string all = " ";
-  for (const StageDescription& stage : kStages) all += Ability(stage.name, stage.version) + " ";
+  for (const StageDescription& stage : stages) all += Ability(stage.name, stage.version) + " ";
+  return all;
+}
+
+std::string WorkerAbilities() {
+  std::string all = StageAbilities(kStages);
   for (const MethodDescription& method : AllMethods())
     all += Ability(method.name, method.version) + " ";
   for (const Format* format : AllFormats()) {
@@ -39,10 +44,6 @@ std::string WorkerAbilities() {
       all += Ability(own->name(), own->version()) + " ";
   }
   return all;
-}
-
-std::string CoordinatorAbilities() {
-  return " " + Ability(kFetchStage.name, kFetchStage.version) + " ";
 }
 
 }  // namespace quarry

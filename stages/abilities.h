@@ -1,9 +1,11 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
 #include "proto/job.pb.h"
+#include "stages/description.h"
 
 namespace quarry {
 
@@ -13,8 +15,9 @@ namespace quarry {
 // From the job's stage and settings.
 std::vector<std::string> AbilitiesFor(const proto::Job& job);
 
-// This build's, each between spaces. The coordinator fetches, and workers do all else.
+// Each between spaces.
+std::string StageAbilities(std::span<const StageDescription> stages);
+// All that a worker of this build has.
 std::string WorkerAbilities();
-std::string CoordinatorAbilities();
 
 }  // namespace quarry

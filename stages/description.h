@@ -36,6 +36,9 @@ inline constexpr StageDescription kJoinStage{"join", 1};
 inline constexpr StageDescription kEvalStage{"eval", 3, true};
 inline constexpr StageDescription kScoreStage{"score", 3, true};
 
+// Those that the coordinator runs.
+inline constexpr std::array kCoordinatorStages = {kFetchStage};
+
 // Those that workers run.
 inline constexpr std::array kStages = {
     kCheckStage,    kCheckRangeStage,  kConfigureOnnxStage, kCalibrateStage,

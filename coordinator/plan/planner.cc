@@ -172,7 +172,7 @@ proto::Plan MakePlan(const proto::Recipe& recipe, const std::optional<fs::path>&
 }
 
 bool IsCurrent(const proto::Plan& plan) {
-  const WorkerInfo own{.abilities = WorkerAbilities() + CoordinatorAbilities()};
+  const WorkerInfo own{.abilities = WorkerAbilities() + StageAbilities(kCoordinatorStages)};
   return std::ranges::all_of(plan.jobs(), [&](const proto::Job& job) {
     return std::ranges::equal(job.abilities(), AbilitiesFor(job)) && own.IsAble(job);
   });
