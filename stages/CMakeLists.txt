@@ -29,6 +29,7 @@ quarry_program(quarry-stage
   SOURCES calibrate/calibrate.cc calibrate/documents.cc calibrate/parquet.cc check/check.cc
           check/range.cc forward/forward.cc hidden.cc job_weights.cc main.cc
           onnx/export.cc onnx/join.cc onnx/weights.cc pack/pack.cc sample/sample.cc
-          score/runtime.cc score/score.cc table/export.cc table/join.cc tune/tune.cc
+          passage/passage.cc score/runtime.cc score/score.cc
+          table/export.cc table/join.cc tune/tune.cc
   LINKS quarry_formats quarry_quant quarry_stage_host quarry_tokenizer Parquet::parquet_shared
         ${CMAKE_DL_LIBS})

@@ -33,6 +33,7 @@ inline constexpr StageDescription kBuildMtpStage{"build_mtp", 1};
 inline constexpr StageDescription kJoinOnnxStage{"join_onnx", 1};
 inline constexpr StageDescription kExportStage{"export", 1};
 inline constexpr StageDescription kJoinStage{"join", 1};
+inline constexpr StageDescription kPassageStage{"passage", 1};
 inline constexpr StageDescription kEvalStage{"eval", 3, true};
 inline constexpr StageDescription kScoreStage{"score", 3, true};
 
@@ -41,10 +42,10 @@ inline constexpr std::array kCoordinatorStages = {kFetchStage};
 
 // Those that workers run.
 inline constexpr std::array kStages = {
-    kCheckStage,    kCheckRangeStage,  kConfigureOnnxStage, kCalibrateStage,
-    kSampleStage,   kCacheInputsStage, kTuneStage,          kPackStage,
-    kAssembleStage, kExportOnnxStage,  kBuildMtpStage,      kJoinOnnxStage,
-    kExportStage,   kJoinStage,        kEvalStage,          kScoreStage};
+    kCheckStage,       kCheckRangeStage, kConfigureOnnxStage, kCalibrateStage, kSampleStage,
+    kCacheInputsStage, kTuneStage,       kPackStage,          kAssembleStage,  kExportOnnxStage,
+    kBuildMtpStage,    kJoinOnnxStage,   kExportStage,        kJoinStage,      kEvalStage,
+    kScoreStage,       kPassageStage};
 
 // The name of one part of an input that comes in parts.
 inline std::string PartName(const std::string& input, size_t part) {

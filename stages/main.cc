@@ -38,6 +38,7 @@ Stage FindStage(std::string_view name, uint32_t version) {
       {kJoinStage, RunJoin},
       {kEvalStage, RunEval},
       {kScoreStage, RunScore},
+      {kPassageStage, RunPassage},
   });
   static_assert(std::ranges::equal(kFunctions | std::views::keys, kStages));
   for (const auto& [description, stage] : kFunctions) {

@@ -21,5 +21,6 @@ void RunJoinOnnx(JobContext& job);
 void RunExport(JobContext& job);
 void RunJoin(JobContext& job);
 void RunScore(JobContext& job);
+void RunPassage(JobContext& job);
 
 }  // namespace quarry

@@ -2,6 +2,7 @@
 
 #include <format>
 
+#include "base/error.h"
 #include "base/text.h"
 #include "model/sizes.h"
 #include "proto/eval.pb.h"
@@ -23,6 +24,35 @@ Pass EvalPlanner::PassOf(const ResolvedOutput& output) const {
   if (!output.scope.has_embedding) pass.left_out[model_.architecture().embedding()];
   if (!output.scope.has_head) pass.left_out[model_.architecture().head()];
   return pass;
+}
+
+void EvalPlanner::AddPassage(const std::vector<std::string>& checks) {
+  constexpr int64_t kPassageTokens = 512;
+  if (!plan_.recipe().eval().gate().has_max_source_perplexity()) return;
+  if (!model_.folder().Has("tokenizer.json")) {
+    throw InputError("eval.gate.max_source_perplexity needs the model's tokenizer.json; add it");
+  }
+  const Architecture& a = model_.architecture();
+  proto::PassageTask passage;
+  *passage.mutable_tokenizer() = model_.File("tokenizer.json");
+  passage.set_vocabulary(a.vocabulary);
+  passage.set_most_tokens(std::min(kPassageTokens, model_.config().max_positions));
+  const Parts tokens = {
+      graph_.Add(kPassageStage, passage, {.label = "tokenize the passage", .after = checks})};
+
+  proto::Data samples;
+  samples.set_samples(1);
+  samples.set_tokens(passage.most_tokens());
+  const Pass pass{
+      .purpose = Purpose::kEval, .subject = "the source on the passage", .samples = samples};
+  JobSpec spec{.label = "score " + pass.subject,
+               .cost = 2.0 * samples.tokens() * static_cast<double>(a.vocabulary * a.width)};
+  AddParts(spec.inputs, "tokens", tokens);
+  AddParts(spec.inputs, "source_hidden", AddPass(pass, tokens));
+  proto::ScoreTask task;
+  *task.mutable_source() =
+      passes_.Weights(pass, UnitTensors(a, {.span = Unit::kHead}), spec.inputs);
+  plan_.set_passage_key(graph_.Add(kScoreStage, task, spec));
 }
 
 void EvalPlanner::Add(ResolvedOutput& output, const Parts& tokens) {

@@ -11,6 +11,9 @@ class EvalPlanner {
   EvalPlanner(SourceModel& model, PassPlanner& passes, JobGraph& graph, proto::Plan& plan)
       : model_(model), passes_(passes), graph_(graph), plan_(plan) {}
 
+  // Scores the source on the built-in passage, if a gate asks for that.
+  void AddPassage(const std::vector<std::string>& checks);
+
   // For an output whose folder is planned.
   void Add(ResolvedOutput& output, const Parts& tokens);
 

@@ -23,12 +23,12 @@ Parts PassPlanner::Embed(const Pass& pass, const Parts& tokens) {
 Parts PassPlanner::Forward(const Pass& pass, const Unit& unit, const Parts& hidden,
                            const Parts& quantized) {
   const Architecture& a = model_.architecture();
-  const int64_t tokens = samples_.Section(pass.purpose).tokens();
+  const int64_t tokens = Samples(pass).tokens();
   Step step{.name = UnitName(a, unit),
             .tensors = UnitTensors(a, unit),
             .hidden = hidden,
             .cost = ForwardCost(a, unit, tokens),
-            .memory_bytes = ForwardBytes(a, unit, Ranges(pass.purpose).front().count, tokens),
+            .memory_bytes = ForwardBytes(a, unit, Ranges(pass).front().count, tokens),
             // What leaves the source's last block serves the eval of every later recipe.
             .kept = pass.purpose == Purpose::kEval && pass.assembled.empty() &&
                     unit.block == a.blocks - 1 && unit.span != Unit::kMixer};
@@ -43,7 +43,7 @@ Parts PassPlanner::MtpInput(const Pass& pass, const Parts& tokens, const Parts& 
   Step step{.name = "the MTP block's input",
             .tensors = MtpInputTensors(a),
             .hidden = hidden,
-            .cost = 2.0 * static_cast<double>(weights) * samples_.Section(pass.purpose).tokens(),
+            .cost = 2.0 * static_cast<double>(weights) * Samples(pass).tokens(),
             .memory_bytes = 6 * static_cast<uint64_t>(weights)};
   step.task.set_mtp_input(true);
   AddParts(step.inputs, "tokens", tokens);
@@ -67,15 +67,19 @@ uint64_t PassPlanner::Bytes(Purpose purpose) const {
          (purpose == Purpose::kEval ? 4 : 2);
 }
 
-std::vector<SampleRange> PassPlanner::Ranges(Purpose purpose) const {
-  const proto::Data& data = samples_.Section(purpose);
+const proto::Data& PassPlanner::Samples(const Pass& pass) const {
+  return pass.samples ? *pass.samples : samples_.Section(pass.purpose);
+}
+
+std::vector<SampleRange> PassPlanner::Ranges(const Pass& pass) const {
+  const proto::Data& data = Samples(pass);
   const int64_t slice = SliceSamples(data.tokens());
   return CutSamples(data.samples(),
                     slice * std::max<int64_t>(1, kPartTokens / (slice * data.tokens())));
 }
 
 Parts PassPlanner::AddStep(const Pass& pass, Step step) {
-  const proto::Data& data = samples_.Section(pass.purpose);
+  const proto::Data& data = Samples(pass);
   const bool eval = pass.purpose == Purpose::kEval;
   const std::string label =
       std::format("{} {} of {}", eval ? "eval" : "cache", step.name, pass.subject);
@@ -86,7 +90,7 @@ Parts PassPlanner::AddStep(const Pass& pass, Step step) {
   const uint64_t source_bytes = model_.Bytes(step.tensors);
 
   Parts parts;
-  const std::vector<SampleRange> ranges = Ranges(pass.purpose);
+  const std::vector<SampleRange> ranges = Ranges(pass);
   for (const SampleRange& range : ranges) {
     JobInputs inputs = step.inputs;
     if (!step.hidden.empty()) AddParts(inputs, "hidden", {step.hidden.at(parts.size())});
@@ -94,7 +98,8 @@ Parts PassPlanner::AddStep(const Pass& pass, Step step) {
       task.set_first_sample(range.first);
       task.set_samples(range.count);
     }
-    const uint64_t bytes = Bytes(pass.purpose) / data.samples() * range.count;
+    const uint64_t bytes =
+        model_.architecture().width * data.tokens() * range.count * (eval ? 4 : 2);
     parts.push_back(graph_.Add(eval ? kEvalStage : kCacheInputsStage, task,
                                {.label = PartLabel(label, parts.size(), ranges.size()),
                                 .inputs = std::move(inputs),

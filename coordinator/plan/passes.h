@@ -20,6 +20,8 @@ struct Pass {
   std::string format;
   // What those files lack, and the source supplies.
   TensorShapes left_out;
+  // If set, these samples take the place of the purpose's. Their length may be an estimate.
+  std::optional<proto::Data> samples;
 };
 
 // Plans forward passes. A pass must go block by block, so each step is cut by samples into parts
@@ -62,7 +64,8 @@ class PassPlanner {
     bool kept = false;
   };
 
-  std::vector<SampleRange> Ranges(Purpose purpose) const;
+  const proto::Data& Samples(const Pass& pass) const;
+  std::vector<SampleRange> Ranges(const Pass& pass) const;
   Parts AddStep(const Pass& pass, Step step);
 
   SourceModel& model_;

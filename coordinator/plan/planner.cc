@@ -48,12 +48,13 @@ class Planner final : OutputJobs {
     for (const ResolvedOutput& output : outputs_) {
       std::ranges::copy(output.format->PlanChecks(output, *this), std::back_inserter(checks_));
     }
+    EvalPlanner scores(model_, passes_, graph_, plan_);
+    scores.AddPassage(checks_);
 
     const std::vector<std::vector<TunedLayers>> tuned =
         TuningPlanner(recipe_, model_, passes_, graph_, checks_,
                       calibrates ? Samples(Purpose::kCalibration) : Parts())
             .Add(outputs_);
-    EvalPlanner scores(model_, passes_, graph_, plan_);
     for (size_t i = 0; i < outputs_.size(); ++i) {
       if (const uint32_t chain = outputs_[i].planned.quantize().chain();
           chain < architecture_.blocks) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <format>
 #include <limits>
 
 #include "model/cpu/kernels.h"
@@ -179,8 +180,18 @@ void ScoreSlice(const Predictor& source, const Predictor& output, const at::Tens
 void RunScore(JobContext& job) {
   const auto task = job.Settings<proto::ScoreTask>();
   const JobWeights source_weights(task.source(), job);
-  const JobWeights output_weights(task.output(), job);
   Head source(source_weights, OpenParts(job, "source_hidden"));
+  if (!task.has_output()) {
+    const at::Tensor passage = OpenParts(job, "tokens", kTokensFile).Load(0, 1);
+    Totals totals;
+    source.Take(0, passage);
+    ScoreSlice(source, source, passage, source_weights.architecture().vocabulary, totals);
+    const double perplexity = std::exp(totals.surprise / totals.predicted);
+    job.Log(std::format("perplexity {:.4f} on {} tokens", perplexity, passage.numel()));
+    job.SetMetric("passage_perplexity", perplexity);
+    return;
+  }
+  const JobWeights output_weights(task.output(), job);
   const std::unique_ptr<Predictor> output = OpenOutput(output_weights, task.run_graph(), job);
   const TensorParts tokens = OpenParts(job, "tokens", kTokensFile);
   const int64_t samples = tokens.shape()[0];
