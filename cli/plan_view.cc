@@ -63,12 +63,35 @@ Json StageCounts(const proto::Plan& plan) {
   return counts;
 }
 
+// The keys that are set, but for `data`.
+Json Choices(const proto::DataSource& source) {
+  Json keys = Json::object();
+  if (source.has_config()) keys["config"] = source.config();
+  if (source.has_split()) keys["split"] = source.split();
+  if (source.has_column()) keys["column"] = source.column();
+  if (source.has_weight()) keys["weight"] = source.weight();
+  return keys;
+}
+
 std::string Describe(const proto::Data& data) {
-  return std::format("{} samples of {} tokens from {}", data.samples(), data.tokens(), data.data());
+  std::vector<std::string> sources;
+  for (const proto::DataSource& source : data.sources()) {
+    const Json keys = Choices(source);
+    sources.push_back(source.data() + (keys.empty() ? "" : " " + keys.dump()));
+  }
+  return std::format("{} samples of {} tokens from {}", data.samples(), data.tokens(),
+                     sources.empty() ? data.data() : Join(sources, " and "));
 }
 
 Json ToJson(const proto::Data& data) {
-  return {{"data", data.data()}, {"samples", data.samples()}, {"tokens", data.tokens()}};
+  Json sources = Json::array();
+  for (const proto::DataSource& source : data.sources()) {
+    sources.push_back({{"data", source.data()}});
+    sources.back().update(Choices(source));
+  }
+  return {{"data", sources.empty() ? Json(data.data()) : sources},
+          {"samples", data.samples()},
+          {"tokens", data.tokens()}};
 }
 
 bool Calibrates(const proto::Plan& plan) {

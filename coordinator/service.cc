@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "coordinator/collect.h"
 #include "coordinator/plan/planner.h"
+#include "hub/dataset_pieces.h"
 #include "recipe/recipe.h"
 
 namespace quarry {
@@ -258,6 +259,7 @@ grpc::Status Service::ReadSource(Context* context, const proto::ReadSourceReques
       if (found == job->sources().end()) throw std::runtime_error("the job has no such source");
       source = *found;
     });
+    if (IsReadInPieces(source)) return reply->set_data(ReadPiece(source, request->offset()));
     // The worker finds out if the file has changed or gone, as it gets other bytes.
     if (!fs::exists(source.path())) return;
     const File file = File::Open(source.path());

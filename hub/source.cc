@@ -11,8 +11,6 @@
 namespace quarry {
 namespace {
 
-constexpr std::string_view kDatasetScheme = "hf://datasets/";
-
 class LocalFolder final : public Source {
  public:
   LocalFolder(fs::path folder, DigestMemo digests)
@@ -60,13 +58,12 @@ class LocalFolder final : public Source {
 
 class HubRepository final : public Source {
  public:
-  HubRepository(const std::string& name, bool dataset, DigestMemo digests)
-      : revision_(Pin(name, dataset)),
+  HubRepository(const std::string& name, DigestMemo digests)
+      : revision_(PinRepository(name, /*dataset=*/false)),
         files_(CachedListing(revision_)),
         digests_(std::move(digests)) {}
 
   std::optional<proto::HubRevision> revision() const override { return revision_; }
-  const proto::HubRevision& pinned() const { return revision_; }
 
   std::vector<std::string> Names() const override {
     std::vector<std::string> names;
@@ -100,57 +97,29 @@ class HubRepository final : public Source {
   }
 
  private:
-  static proto::HubRevision Pin(const std::string& name, bool dataset) {
-    static const std::regex kName(R"(((?:\w[\w.-]*/)?\w[\w.-]*)(?:@(\S+))?)");
-    std::smatch match;
-    if (name.size() > 512 || !std::regex_match(name, match, kName) ||
-        name.find("..") != std::string::npos || (match[2].matched && !IsSafePath(match[2]))) {
-      throw InputError("'{}' is neither a folder nor a Hub id such as OWNER/NAME@REVISION", name);
-    }
-    return PinRevision(match[1], dataset, match[2].matched ? match.str(2) : "main");
-  }
-
   proto::HubRevision revision_;
   HubListing files_;
   DigestMemo digests_;
 };
 
-// The first file of the training split, or of any split. One holds far more than a run reads.
-std::string ChooseDataFile(const std::vector<std::string>& names, const std::string& data) {
-  for (const std::string_view split : {"train", ""}) {
-    for (const std::string_view extension : {".parquet", ".jsonl", ".txt"}) {
-      const auto found = std::ranges::find_if(names, [&](const std::string& name) {
-        return name.ends_with(extension) && name.find(split) != std::string::npos;
-      });
-      if (found != names.end()) return *found;
-    }
-  }
-  throw InputError("{} has no Parquet, JSONL or text file; choose another data set", data);
-}
-
 }  // namespace
 
 std::unique_ptr<Source> OpenModel(const std::string& model, const DigestMemo& digests) {
-  if (!model.starts_with('/')) return std::make_unique<HubRepository>(model, false, digests);
+  if (!model.starts_with('/')) return std::make_unique<HubRepository>(model, digests);
   if (!fs::is_directory(model)) {
     throw InputError("model {} is not a folder; name the folder that holds config.json", model);
   }
   return std::make_unique<LocalFolder>(model, digests);
 }
 
-DataFile OpenData(const std::string& data, const DigestMemo& digests) {
-  if (data.starts_with(kDatasetScheme)) {
-    HubRepository repository(data.substr(kDatasetScheme.size()), true, digests);
-    const proto::HubRevision& revision = repository.pinned();
-    return {std::format("{}{}@{}", kDatasetScheme, revision.id(), revision.commit()), revision,
-            repository.Describe(ChooseDataFile(repository.Names(), data))};
+proto::HubRevision PinRepository(const std::string& name, bool dataset) {
+  static const std::regex kName(R"(((?:\w[\w.-]*/)?\w[\w.-]*)(?:@(\S+))?)");
+  std::smatch match;
+  if (name.size() > 512 || !std::regex_match(name, match, kName) ||
+      name.find("..") != std::string::npos || (match[2].matched && !IsSafePath(match[2]))) {
+    throw InputError("'{}' is neither a folder nor a Hub id such as OWNER/NAME@REVISION", name);
   }
-  if (!fs::is_regular_file(data)) {
-    throw InputError("there is no data file {}; give a file, hf://datasets/OWNER/NAME or self",
-                     data);
-  }
-  const fs::path path = data;
-  return {data, std::nullopt, LocalFolder(path.parent_path(), digests).Describe(path.filename())};
+  return PinRevision(match[1], dataset, match[2].matched ? match.str(2) : "main");
 }
 
 }  // namespace quarry

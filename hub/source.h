@@ -35,13 +35,7 @@ class Source {
 // `model` is as in a recipe.
 std::unique_ptr<Source> OpenModel(const std::string& model, const DigestMemo& digests);
 
-// What a recipe's `data` names: a local file, or the first file of a Hub data set.
-struct DataFile {
-  // As a recipe would name it, with its commit if it has one.
-  std::string pinned_name;
-  std::optional<proto::HubRevision> revision;
-  proto::SourceFile file;
-};
-DataFile OpenData(const std::string& data, const DigestMemo& digests);
+// `name` is OWNER/NAME[@REVISION].
+proto::HubRevision PinRepository(const std::string& name, bool dataset);
 
 }  // namespace quarry

@@ -23,6 +23,8 @@ using std::chrono::system_clock;
 constexpr milliseconds kCallLimit(30'000);
 // Planning hashes a local model's files the first time that it sees them.
 constexpr milliseconds kPlanLimit = std::chrono::hours(6);
+// Longer than the Hub's rate limits last.
+constexpr milliseconds kHubLimit = std::chrono::minutes(10);
 // A heartbeat that takes longer is better sent on a new connection.
 constexpr milliseconds kBeatLimit(5000);
 // What is left to a call once the process has been told to stop.
@@ -206,13 +208,15 @@ std::string Client::ReadBlob(const proto::Blob& blob, uint64_t offset) {
   }
 }
 
-std::string Client::ReadSource(const std::string& key, const std::string& digest, uint64_t offset) {
+std::string Client::ReadSource(const std::string& key, const std::string& digest, uint64_t offset,
+                               bool from_hub) {
   proto::ReadSourceRequest request;
   request.set_key(key);
   request.set_digest(digest);
   request.set_offset(offset);
+  const milliseconds limit = from_hub ? kHubLimit : kCallLimit;
   return std::move(
-      *connection_->Call(&Stub::AsyncReadSource, request, /*may_drop=*/true).mutable_data());
+      *connection_->Call(&Stub::AsyncReadSource, request, /*may_drop=*/true, limit).mutable_data());
 }
 
 void Client::CheckBlob(const proto::Blob& blob) {

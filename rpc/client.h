@@ -46,7 +46,9 @@ class Client {
   void Ping();
 
   std::string ReadBlob(const proto::Blob& blob, uint64_t offset);
-  std::string ReadSource(const std::string& key, const std::string& digest, uint64_t offset);
+  // `from_hub`: the coordinator may have to download the bytes first.
+  std::string ReadSource(const std::string& key, const std::string& digest, uint64_t offset,
+                         bool from_hub = false);
   void CheckBlob(const proto::Blob& blob);
   // Sends a file that is that blob, chunk by chunk.
   void WriteBlob(const fs::path& path, const proto::Blob& blob, bool is_upload,

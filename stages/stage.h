@@ -53,6 +53,8 @@ class JobContext : public Monitor {
 
   // Where the worker has put the outside files that the settings name, by digest.
   virtual std::map<std::string, std::string> source_paths() const = 0;
+  // As ReadPiece of hub/dataset_pieces.h, through the coordinator. For the job's own thread.
+  virtual std::string SourcePiece(const std::string& digest, uint64_t offset) const = 0;
 
   // That file of each part of an input that comes in parts, of which there may be none.
   std::vector<fs::path> Parts(const std::string& name, const std::string& file) const {

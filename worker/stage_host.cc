@@ -66,6 +66,13 @@ class Attempt final : public JobContext {
     return {assignment_.source_paths().begin(), assignment_.source_paths().end()};
   }
 
+  std::string SourcePiece(const std::string& digest, uint64_t offset) const override {
+    proto::StageEvent event;
+    event.mutable_need_piece()->set_digest(digest);
+    event.mutable_need_piece()->set_offset(offset);
+    return Ask(event).piece();
+  }
+
   fs::path Output(const std::string& name) override { return OutputOf("", name); }
 
   void Keep(const std::string& name, const std::string& input, const std::string& file) override {
@@ -129,10 +136,14 @@ class Attempt final : public JobContext {
     if (!path.empty()) return path;
     proto::StageEvent event;
     *event.mutable_need() = blob;
+    return path = Ask(event).path();
+  }
+
+  proto::Supplied Ask(const proto::StageEvent& event) const {
     proto::Supplied reply;
     if (!channel_.Send(event) || !channel_.Receive(reply))
       throw std::runtime_error("the worker has gone");
-    return path = reply.path();
+    return reply;
   }
 
   void Flush() {

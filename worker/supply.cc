@@ -99,6 +99,15 @@ fs::path Supply::Bring(const proto::SourceFile& file) {
   return *path;
 }
 
+std::string Supply::Bring(const proto::PieceWanted& piece) {
+  std::string bytes;
+  lease_.Persist([&] {
+    bytes = client_.ReadSource(assignment_.job().key(), piece.digest(), piece.offset(),
+                               /*from_hub=*/true);
+  });
+  return bytes;
+}
+
 void Supply::Send(const proto::Blob& blob) {
   const fs::path path = store_.Path(blob);
   // Then it is an input that the job keeps.

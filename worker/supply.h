@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "proto/stage.pb.h"
 #include "store/blob_store.h"
 #include "store/s3_store.h"
 #include "store/scratch.h"
@@ -34,6 +35,8 @@ class Supply {
   fs::path Bring(const proto::Blob& blob);
   // From its own path if this machine has it there. An InputError if the file has changed.
   fs::path Bring(const proto::SourceFile& file);
+  // The bytes themselves, which no digest covers.
+  std::string Bring(const proto::PieceWanted& piece);
 
   // Durable on return.
   void SendState(const proto::Blob& blob);

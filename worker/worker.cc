@@ -13,6 +13,7 @@
 #include "base/crash_point.h"
 #include "base/digest.h"
 #include "base/interrupt.h"
+#include "hub/dataset_pieces.h"
 #include "proto/outcome.h"
 #include "proto/stage.pb.h"
 #include "worker/channel.h"
@@ -138,6 +139,7 @@ class Claimer {
   proto::Outcome Compute(proto::Assignment assignment, Supply& supply, Lease& lease) {
     assignment.set_store(supply.store().root());
     for (const proto::SourceFile& file : assignment.job().sources()) {
+      if (IsReadInPieces(file)) continue;
       (*assignment.mutable_source_paths())[file.digest()] = supply.Bring(file);
     }
     const uint64_t kills = OutOfMemoryKills();
@@ -149,9 +151,10 @@ class Claimer {
       proto::StageEvent event;
       alive = child_->channel.Receive(event);
       if (event.has_outcome()) return event.outcome();
-      if (event.has_need()) {
+      if (event.has_need() || event.has_need_piece()) {
         proto::Supplied supplied;
-        supplied.set_path(supply.Bring(event.need()));
+        if (event.has_need()) supplied.set_path(supply.Bring(event.need()));
+        if (event.has_need_piece()) supplied.set_piece(supply.Bring(event.need_piece()));
         alive = child_->channel.Send(supplied);
       }
       const bool saved = event.progress().has_saved_state();

@@ -38,12 +38,8 @@ class Planner final : OutputJobs {
     const bool calibrates = std::ranges::any_of(
         outputs_, [](const ResolvedOutput& output) { return output.method->reads_hidden; });
     // Faults in the data or the weights should show before hours are spent, the cheapest first.
-    if (calibrates && recipe_.calibration().data() != "self") {
-      checks_.push_back(Samples(Purpose::kCalibration).front());
-    }
-    if (!recipe_.skip_eval() && recipe_.eval().data() != "self") {
-      checks_.push_back(Samples(Purpose::kEval).front());
-    }
+    if (calibrates) samples_.AddToChecks(Purpose::kCalibration, checks_);
+    if (!recipe_.skip_eval()) samples_.AddToChecks(Purpose::kEval, checks_);
     AddChecks();
     for (const ResolvedOutput& output : outputs_) {
       std::ranges::copy(output.format->PlanChecks(output, *this), std::back_inserter(checks_));

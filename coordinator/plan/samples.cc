@@ -1,11 +1,13 @@
 #include "coordinator/plan/samples.h"
 
 #include <algorithm>
+#include <cmath>
+#include <set>
 
 #include "base/error.h"
-#include "base/text.h"
+#include "hub/dataset_layout.h"
+#include "hub/dataset_pieces.h"
 #include "model/sizes.h"
-#include "proto/calibrate.pb.h"
 
 namespace quarry {
 namespace {
@@ -17,27 +19,83 @@ std::string Name(Purpose purpose) { return purpose == Purpose::kEval ? "eval" : 
 
 int64_t Tokens(const proto::Data& data) { return int64_t{data.samples()} * data.tokens(); }
 
+bool IsSelf(const proto::DataSource& source) { return source.data() == "self"; }
+
+std::vector<proto::DataSource> SourcesOf(const proto::Data& data) {
+  std::vector<proto::DataSource> sources(data.sources().begin(), data.sources().end());
+  if (sources.empty()) sources.emplace_back().set_data(data.data());
+  return sources;
+}
+
+std::array<std::string, 3> Address(const proto::DataSource& source) {
+  return {source.data(), source.config(), source.split()};
+}
+
+void CheckSources(const proto::Data& data, const std::string& section) {
+  std::set<std::pair<std::array<std::string, 3>, std::string>> seen;
+  for (const proto::DataSource& source : data.sources()) {
+    if (source.has_weight() && !(std::isfinite(source.weight()) && source.weight() > 0)) {
+      throw InputError("{}.data gives {} the weight {}, but it must be above 0", section,
+                       source.data(), source.weight());
+    }
+    if (IsSelf(source) && (source.has_config() || source.has_split() || source.has_column()))
+      throw InputError("{}.data: 'self' takes no 'config', 'split' or 'column'", section);
+    if (!seen.emplace(Address(source), source.column()).second) {
+      throw InputError("{}.data lists {} twice; list it once, with a greater weight", section,
+                       source.data());
+    }
+  }
+}
+
+// By content, so that a copy or a link counts as the same.
+std::vector<std::string> Digests(const proto::CalibrateTask& task) {
+  std::vector<std::string> digests = {task.data().digest()};
+  for (const proto::SourceFile& file : task.more_data()) digests.push_back(file.digest());
+  return digests;
+}
+
+// A job's key should change with the chat template only if its tokens can. What is on the Hub or
+// compressed cannot be looked into here.
+bool MayHaveChats(const proto::SourceFile& file, const std::string& column) {
+  const DataKind kind = KindOfData(file.name());
+  if (kind.format < DataKind::kJson) return false;
+  if (IsReadInPieces(file) || kind.compression != DataKind::kNone || !column.empty()) return true;
+  // Parquet names its columns at its end.
+  const uint64_t count = std::min<uint64_t>(file.size(), 1 << 20);
+  const bool is_parquet = kind.format == DataKind::kParquet;
+  const std::string bytes =
+      File::Open(file.path()).ReadString(is_parquet ? file.size() - count : 0, count);
+  return std::ranges::any_of(kChatColumns, [&](const std::string& name) {
+    return bytes.find(is_parquet ? name : '"' + name + '"') != std::string::npos;
+  });
+}
+
 }  // namespace
 
 SamplePlanner::SamplePlanner(proto::Recipe& recipe, SourceModel& model, const DigestMemo& digests,
                              JobGraph& graph)
     : recipe_(recipe), model_(model), digests_(digests), graph_(graph) {
   proto::Data& calibration = *recipe.mutable_calibration();
-  if (!calibration.has_data()) {
+  if (!calibration.has_data() && calibration.sources().empty()) {
     calibration.set_data(model.size() < kSmallModelWeights ? "self"
                                                            : "hf://datasets/NeelNanda/pile-10k");
   }
   if (!calibration.has_samples()) calibration.set_samples(128);
   if (!calibration.has_tokens()) {
-    calibration.set_tokens(
-        std::min<int64_t>(calibration.data() == "self" ? 512 : 2048, model.config().max_positions));
+    const bool has_self = std::ranges::any_of(SourcesOf(calibration), IsSelf);
+    calibration.set_tokens(std::min<int64_t>(has_self ? 512 : 2048, model.config().max_positions));
   }
   proto::Data& eval = *recipe.mutable_eval();
-  if (!eval.has_data()) eval.set_data(calibration.data());
+  if (!eval.has_data() && eval.sources().empty()) {
+    if (calibration.has_data()) eval.set_data(calibration.data());
+    *eval.mutable_sources() = calibration.sources();
+  }
   if (!eval.has_samples()) eval.set_samples(32);
   if (!eval.has_tokens()) eval.set_tokens(calibration.tokens());
-  CheckSize(Purpose::kCalibration);
-  CheckSize(Purpose::kEval);
+  for (const Purpose purpose : {Purpose::kCalibration, Purpose::kEval}) {
+    CheckSize(purpose);
+    CheckSources(Section(purpose), Name(purpose));
+  }
 }
 
 const proto::Data& SamplePlanner::Section(Purpose purpose) const {
@@ -57,12 +115,58 @@ void SamplePlanner::CheckSize(Purpose purpose) const {
   }
 }
 
-Parts SamplePlanner::Add(Purpose purpose, const std::vector<std::string>& checks) {
-  return Section(purpose).data() == "self" ? AddSelf(purpose, checks)
-                                           : Parts{AddText(purpose, checks)};
+// In proportion to the weights. What rounding down leaves goes to the largest remainders.
+std::vector<SamplePlanner::Share> SamplePlanner::Shares(Purpose purpose) const {
+  const std::vector<proto::DataSource> sources = SourcesOf(Section(purpose));
+  const auto weight = [](const proto::DataSource& source) -> long double {
+    return source.has_weight() ? source.weight() : 1;
+  };
+  long double total = 0;
+  for (const proto::DataSource& source : sources) total += weight(source);
+  uint32_t left = Section(purpose).samples();
+  std::vector<Share> shares;
+  std::vector<long double> remainders;
+  for (const proto::DataSource& source : sources) {
+    const long double exact = Section(purpose).samples() * weight(source) / total;
+    shares.push_back({source, static_cast<uint32_t>(exact)});
+    remainders.push_back(exact - shares.back().samples);
+    left -= shares.back().samples;
+  }
+  for (; left > 0; --left) {
+    const auto largest = std::ranges::max_element(remainders);
+    ++shares[largest - remainders.begin()].samples;
+    --*largest;
+  }
+  return shares;
 }
 
-Parts SamplePlanner::AddSelf(Purpose purpose, const std::vector<std::string>& checks) {
+void SamplePlanner::AddToChecks(Purpose purpose, std::vector<std::string>& checks) {
+  const std::vector<std::string> earlier = checks;
+  for (const Share& share : Shares(purpose)) {
+    if (!IsSelf(share.source) && share.samples > 0)
+      checks.push_back(AddText(purpose, share, earlier));
+  }
+}
+
+Parts SamplePlanner::Add(Purpose purpose, const std::vector<std::string>& checks) {
+  Parts parts;
+  for (const Share& share : Shares(purpose)) {
+    // Eval often has few samples, and sources that were weighed for calibration.
+    if (share.samples == 0 && purpose == Purpose::kEval) continue;
+    if (share.samples == 0) {
+      throw InputError(
+          "{} gets none of the {} calibration samples; raise its weight or calibration.samples",
+          share.source.data(), Section(purpose).samples());
+    }
+    const Parts own = IsSelf(share.source) ? AddSelf(purpose, share.samples, checks)
+                                           : Parts{AddText(purpose, share, checks)};
+    parts.insert(parts.end(), own.begin(), own.end());
+  }
+  return parts;
+}
+
+Parts SamplePlanner::AddSelf(Purpose purpose, uint32_t samples,
+                             const std::vector<std::string>& checks) {
   const proto::Data& data = Section(purpose);
   const Architecture& a = model_.architecture();
   const std::optional<int64_t> first_token = model_.config().first_token;
@@ -81,8 +185,7 @@ Parts SamplePlanner::AddSelf(Purpose purpose, const std::vector<std::string>& ch
 
   const int64_t weights = model_.size();
   Parts parts;
-  const std::vector<SampleRange> ranges =
-      CutSamples(data.samples(), SamplingBatch(a, data.tokens()));
+  const std::vector<SampleRange> ranges = CutSamples(samples, SamplingBatch(a, data.tokens()));
   for (const auto [first, count] : ranges) {
     task.set_first_sample(first);
     task.set_samples(count);
@@ -100,46 +203,81 @@ Parts SamplePlanner::AddSelf(Purpose purpose, const std::vector<std::string>& ch
   return parts;
 }
 
-const proto::SourceFile& SamplePlanner::Open(Purpose purpose) {
-  const std::string data(Section(purpose).data());
-  if (const auto found = files_.find(data); found != files_.end()) return found->second;
-  const DataFile source = OpenData(data, digests_);
-  graph_.SetOrigin(source.file, source.revision);
+const Dataset& SamplePlanner::Open(const proto::DataSource& source) {
+  std::array<std::string, 3> address = Address(source);
+  if (const auto found = datasets_.find(address); found != datasets_.end()) return found->second;
+  const Dataset& dataset = datasets_[address] = OpenDataset(source, digests_);
   for (proto::Data* section : {recipe_.mutable_calibration(), recipe_.mutable_eval()}) {
-    if (section->data() == data) section->set_data(source.pinned_name);
+    if (Address(SourcesOf(*section).front()) == address && section->has_data())
+      section->set_data(dataset.pinned_name);
+    for (proto::DataSource& own : *section->mutable_sources()) {
+      if (Address(own) == address) own.set_data(dataset.pinned_name);
+    }
   }
-  return files_[source.pinned_name] = source.file;
+  address.front() = dataset.pinned_name;
+  return datasets_.try_emplace(address, dataset).first->second;
 }
 
-std::string SamplePlanner::AddText(Purpose purpose, const std::vector<std::string>& checks) {
-  const proto::Data& data = Section(purpose);
+proto::CalibrateTask SamplePlanner::TextTask(Purpose purpose, const Share& share) {
+  const std::vector<proto::SourceFile>& files = Open(share.source).files;
   proto::CalibrateTask task;
-  const proto::SourceFile& file = *task.mutable_data() = Open(purpose);
+  *task.mutable_data() = files.front();
+  task.mutable_more_data()->Assign(files.begin() + 1, files.end());
+  task.set_column(share.source.column());
   if (model_.folder().Has("tokenizer.json"))
     *task.mutable_tokenizer() = model_.File("tokenizer.json");
-  task.set_vocabulary(model_.architecture().vocabulary);
-  task.set_samples(data.samples());
-  task.set_tokens(data.tokens());
-  task.set_section(Name(purpose));
-  // By content, so that a copy or a link of the calibration text is held out too.
-  const auto calibration = files_.find(recipe_.calibration().data());
-  if (purpose == Purpose::kEval && calibration != files_.end() &&
-      calibration->second.digest() == file.digest()) {
-    task.set_skip(recipe_.calibration().samples());
-    task.set_skip_tokens(recipe_.calibration().tokens());
+  task.set_expects_no_chats(!MayHaveChats(files.front(), task.column()));
+  for (const char* name : {"chat_template.jinja", "chat_template.json", "special_tokens_map.json",
+                           "tokenizer_config.json"}) {
+    if (!task.expects_no_chats() && model_.folder().Has(name))
+      *task.add_chat_files() = model_.File(name);
   }
-  if (!Lower(file.name()).ends_with(".parquet") &&
-      static_cast<int64_t>(file.size()) < Tokens(data) / 2) {
+  task.set_vocabulary(model_.architecture().vocabulary);
+  task.set_samples(share.samples);
+  task.set_tokens(Section(purpose).tokens());
+  task.set_section(Name(purpose));
+  return task;
+}
+
+void SamplePlanner::HoldOut(proto::CalibrateTask& task) {
+  const std::vector<std::string> own = Digests(task);
+  const std::set<std::string> read(own.begin(), own.end());
+  for (const Share& share : Shares(Purpose::kCalibration)) {
+    // What neither section has opened is not read.
+    if (share.samples == 0 || !datasets_.contains(Address(share.source))) continue;
+    proto::CalibrateTask other = TextTask(Purpose::kCalibration, share);
+    const std::vector<std::string> digests = Digests(other);
+    if (digests == own && other.column() == task.column()) {
+      task.set_skip(std::max(task.skip(), other.samples()));
+      task.set_skip_tokens(other.tokens());
+    } else if (std::ranges::any_of(digests, [&](const auto& one) { return read.contains(one); })) {
+      *task.add_held_out() = std::move(other);
+    }
+  }
+}
+
+std::string SamplePlanner::AddText(Purpose purpose, const Share& share,
+                                   const std::vector<std::string>& checks) {
+  proto::CalibrateTask task = TextTask(purpose, share);
+  if (purpose == Purpose::kEval) HoldOut(task);
+  const proto::SourceFile& file = task.data();
+  const DataKind kind = KindOfData(file.name());
+  if (!task.column().empty() && kind.format < DataKind::kJson)
+    throw InputError("{} is plain text, and has no columns; remove 'column'", file.name());
+  const uint64_t tokens = uint64_t{task.samples()} * task.tokens();
+  if (kind.format != DataKind::kParquet && kind.compression == DataKind::kNone &&
+      task.more_data().empty() && file.size() < tokens / 2) {
     throw InputError(
         "too little {0} text: {1} has {2} bytes, but {3} samples of {4} need {5} tokens; give more "
         "text, or lower {0}.samples or {0}.tokens",
-        Name(purpose), file.name(), file.size(), data.samples(), data.tokens(), Tokens(data));
+        Name(purpose), file.name(), file.size(), task.samples(), task.tokens(), tokens);
   }
+  const std::string origin = Section(purpose).sources_size() > 1 ? " from " + file.name() : "";
   return graph_.Add(kCalibrateStage, task,
-                    {.label = std::format("tokenize {} text", Name(purpose)),
+                    {.label = std::format("tokenize {} text{}", Name(purpose), origin),
                      .after = checks,
-                     .cost = 1e10 + 2e5 * static_cast<double>(Tokens(data)),
-                     .result_bytes = Tokens(data) * sizeof(int32_t)});
+                     .cost = 1e10 + 2e5 * static_cast<double>(tokens),
+                     .result_bytes = tokens * sizeof(int32_t)});
 }
 
 }  // namespace quarry

@@ -20,6 +20,8 @@ class Windows {
         skipped_(size_t{task.skip()} * task.skip_tokens()),
         needed_(skipped_ + size_t{task.samples()} * task.tokens()) {}
 
+  bool WantsMore() const { return tokens_.size() < needed_; }
+
   bool AddText(std::string_view text, bool whole) {
     const std::vector<int32_t> ids = tokenizer().Encode(text);
     // The last tokens of a cut text could differ from those of the whole.
@@ -32,21 +34,28 @@ class Windows {
       }
       Add(id, "tokenizer.json");
     }
-    return tokens_.size() < needed_;
+    return WantsMore();
   }
 
   bool AddIds(const std::vector<int64_t>& ids, const std::string& place) {
     for (const int64_t id : ids) Add(id, place);
-    return tokens_.size() < needed_;
+    return WantsMore();
+  }
+
+  bool AddChat(const Row&, const Row&, const std::string& place) {
+    throw InputError("{} is a chat; give each row a string 'text' or 'input_ids'", place);
   }
 
   std::span<const int32_t> Finish() const {
     if (tokens_.size() >= needed_) return std::span(tokens_).subspan(skipped_, needed_ - skipped_);
     const std::string& section = task_.section();
+    std::string data = task_.data().name();
+    if (!task_.more_data().empty()) data += std::format(", with {} more,", task_.more_data_size());
+    if (!task_.held_out().empty()) data += " without the rows that calibration reads";
     throw InputError(
         "too little {} text: {} has {} tokens, but {} samples of {}{} need {}; give more text, or "
         "lower {}.samples or {}.tokens{}",
-        section, task_.data().name(), tokens_.size(), task_.samples(), task_.tokens(),
+        section, data, tokens_.size(), task_.samples(), task_.tokens(),
         skipped_ > 0 ? std::format(" after the {} that the calibration section reserves", skipped_)
                      : "",
         needed_, section, section, section == "eval" ? ", or set eval.data or 'eval: false'" : "");
@@ -85,14 +94,38 @@ class Windows {
   std::vector<int32_t> tokens_;
 };
 
+// How many rows of each file, by its digest.
+using RowCounts = std::map<std::string, int64_t>;
+
+// Reads the task's files in turn until the windows are full, and returns how far that was.
+RowCounts Fill(const JobContext& job, const proto::CalibrateTask& task, RowCounts skipped,
+               Windows& windows) {
+  const DocumentSink sink{std::bind_front(&Windows::AddText, &windows),
+                          std::bind_front(&Windows::AddIds, &windows),
+                          std::bind_front(&Windows::AddChat, &windows)};
+  RowCounts read;
+  for (int i = 0; i <= task.more_data_size() && windows.WantsMore(); ++i) {
+    const proto::SourceFile& file = i == 0 ? task.data() : task.more_data(i - 1);
+    // A file that the data set has twice would give eval the text of calibration.
+    if (read.contains(file.digest())) continue;
+    read[file.digest()] = ReadDocuments(
+        job, {file, task.column(), skipped[file.digest()], i == task.more_data_size()}, sink);
+  }
+  return read;
+}
+
 }  // namespace
 
 void RunCalibrate(JobContext& job) {
   const auto task = job.Settings<proto::CalibrateTask>();
+  RowCounts seen;
+  for (const proto::CalibrateTask& other : task.held_out()) {
+    Windows unused(other);
+    for (const auto& [digest, rows] : Fill(job, other, {}, unused))
+      seen[digest] = std::max(seen[digest], rows);
+  }
   Windows windows(task);
-  ReadDocuments(
-      CheckedPath(task.data()), task.data().name(),
-      {std::bind_front(&Windows::AddText, &windows), std::bind_front(&Windows::AddIds, &windows)});
+  Fill(job, task, seen, windows);
   const TensorBytes tokens{{"I32", {task.samples(), task.tokens()}},
                            std::as_bytes(windows.Finish())};
   WriteSafetensors(job.Output(kTokensFile), {{"tokens", tokens}});

@@ -1,103 +1,132 @@
 #include "stages/calibrate/documents.h"
 
 #include <algorithm>
-#include <fstream>
-#include <nlohmann/json.hpp>
+#include <map>
 
 #include "base/error.h"
 #include "base/text.h"
-#include "model/tokenizer/tokenizer.h"
+#include "hub/dataset_layout.h"
 
 namespace quarry {
 namespace {
 
-using nlohmann::json;
+using Names = std::vector<std::string>;
 
-constexpr size_t kPieceBytes = 1 << 18;
-
-std::string Place(const std::string& name, int64_t line) {
-  return std::format("{}, line {}", name, line);
-}
-
-// Passes each line, without its end, to `take(line, had_an_end, number)` while that returns true.
-template <typename Take>
-void ForEachLine(const fs::path& path, const std::string& name, const Take& take) {
-  std::ifstream file(path, std::ios::binary);
-  file.exceptions(std::ios::badbit);
-  std::string line;
-  for (int64_t number = 1; std::getline(file, line); ++number) {
-    if (number == 1 && line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
-    if (line.ends_with('\r')) line.pop_back();
-    if (ValidUtf8Length(line) < line.size() || line.find('\0') != std::string::npos) {
-      throw InputError("{} is not UTF-8 text; unpack it, or save it as UTF-8", Place(name, number));
-    }
-    if (!take(line, !file.eof(), number)) return;
-  }
-}
+constexpr size_t kFirstTextBytes = 1 << 18;
 
 // The file is one document, with its line ends made LF.
-void ReadText(const fs::path& path, const std::string& name, const DocumentSink& sink) {
+void ReadText(const JobContext& job, const DocumentFile& input, const DocumentSink& sink) {
   std::string text;
-  size_t next_try = kPieceBytes;
-  bool wanted = true;
-  ForEachLine(path, name, [&](std::string& line, bool ended, int64_t) {
+  size_t next_try = kFirstTextBytes;
+  const bool wanted = ReadLines(job, input.file, [&](std::string& line, bool ended, int64_t) {
     std::ranges::replace(line, '\r', '\n');
     text += line;
     if (ended) text += '\n';
     if (text.size() < next_try) return true;
     next_try = 2 * text.size();
-    return wanted = sink.text(text, /*whole=*/false);
+    return sink.text(text, /*whole=*/false);
   });
+  if (!input.is_last && !text.empty()) text += "\n\n";
   if (wanted) sink.text(text, /*whole=*/true);
 }
 
-void ReadJsonLines(const fs::path& path, const std::string& name, const DocumentSink& sink) {
-  ForEachLine(path, name, [&](const std::string& line, bool, int64_t number) {
-    if (Trim(line).empty()) return true;
-    const json row = json::parse(line, nullptr, /*allow_exceptions=*/false);
-    if (!row.is_object()) {
-      throw InputError(R"({} is not a JSON object; write one to a line, such as {{"text": "..."}})",
-                       Place(name, number));
-    }
-    if (const auto ids = row.find("input_ids"); ids != row.end() && !ids->is_null()) {
-      if (!ids->is_array() || !std::ranges::all_of(*ids, &json::is_number_integer)) {
-        throw InputError("{}: 'input_ids' must be a list of whole numbers", Place(name, number));
-      }
-      const json mask = row.value("attention_mask", json());
-      std::vector<int64_t> unpadded;
-      for (size_t i = 0; i < ids->size(); ++i) {
-        const bool padding =
-            mask.is_array() && i < mask.size() && (mask[i] == 0 || mask[i] == false);
-        if (!padding) unpadded.push_back((*ids)[i]);
-      }
-      return sink.ids(unpadded, Place(name, number));
-    }
-    const auto text = row.find("text");
-    if (text != row.end() && text->is_null()) return true;
-    if (text == row.end() || !text->is_string()) {
-      throw InputError("{} has neither a string 'text' nor 'input_ids'; give each row one of them",
-                       Place(name, number));
-    }
-    const auto& content = text->get_ref<const std::string&>();
-    return content.empty() || sink.text(content + "\n\n", /*whole=*/true);
-  });
+InputError NoColumn(const std::string& place, const std::string& column, const Names& all) {
+  return InputError(
+      "{} has {}, only {}; name the column to read, as in data: {{data: ..., column: NAME}}", place,
+      column.empty() ? "none of 'text', 'messages' and 'input_ids'"
+                     : std::format("no column '{}'", column),
+      all.empty() ? "an empty row" : Join(all));
+}
+
+const Row& Field(const Row& row, const std::string& name) {
+  static const Row kNull;
+  const auto found = row.find(name);
+  return found == row.end() ? kNull : *found;
+}
+
+std::vector<int64_t> Unpadded(const Row& ids, const Row& mask) {
+  std::vector<int64_t> unpadded;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    const bool padding = mask.is_array() && i < mask.size() && (mask[i] == 0 || mask[i] == false);
+    if (!padding) unpadded.push_back(ids[i]);
+  }
+  return unpadded;
+}
+
+// ShareGPT's `from` and `value` become `role` and `content`.
+Row Message(const Row& given, const std::string& place) {
+  if (Field(given, "role").is_string()) return given;
+  if (!Field(given, "from").is_string() || !given.contains("value")) {
+    throw InputError("{}: each message needs 'role' and 'content', or 'from' and 'value'", place);
+  }
+  static const std::map<std::string, std::string> kRoles = {
+      {"human", "user"}, {"gpt", "assistant"}, {"chatgpt", "assistant"}, {"observation", "tool"}};
+  const std::string from = given["from"];
+  return {{"role", kRoles.contains(from) ? kRoles.at(from) : from}, {"content", given["value"]}};
+}
+
+// Tables often hold them as JSON text.
+Row Tools(const Row& given, const std::string& place) {
+  if (!given.is_string()) return given;
+  const auto& text = given.get_ref<const std::string&>();
+  Row tools = Trim(text).empty() ? Row() : ParseJson(text, place);
+  if (tools.is_discarded()) throw InputError("{}: 'tools' is not JSON", place);
+  return tools;
+}
+
+// The kind of its value tells what the column is.
+bool Deliver(const Row& row, const std::string& column, const std::string& place,
+             const DocumentSink& sink) {
+  const Row& value = Field(row, column);
+  const bool is_ids = value.is_array() && std::ranges::all_of(value, &Row::is_number_integer);
+  if (is_ids) return sink.ids(Unpadded(value, Field(row, "attention_mask")), place);
+  if (column == "input_ids")
+    throw InputError("{}: 'input_ids' must be a list of whole numbers", place);
+  if (value.is_string()) {
+    const auto& text = value.get_ref<const std::string&>();
+    return text.empty() || sink.text(text + "\n\n", /*whole=*/true);
+  }
+  if (!value.is_array() || !std::ranges::all_of(value, &Row::is_object)) {
+    throw InputError("{}: '{}' must be a string, a list of messages or a list of token ids", place,
+                     column);
+  }
+  Row messages = Row::array();
+  for (const Row& message : value) messages.push_back(Message(message, place));
+  return sink.chat(messages, Tools(Field(row, "tools"), place), place);
 }
 
 }  // namespace
 
-void ReadDocuments(const fs::path& path, const std::string& name, const DocumentSink& sink) {
-  const std::string extension = Lower(fs::path(name).extension().string());
-  if (extension == ".jsonl" || extension == ".ndjson" || extension == ".json") {
-    ReadJsonLines(path, name, sink);
-  } else if (extension == ".parquet") {
-    ReadParquetTexts(path, name, [&](const std::string& text) {
-      if (ValidUtf8Length(text) < text.size())
-        throw InputError("{} holds text that is not UTF-8", name);
-      return text.empty() || sink.text(text + "\n\n", /*whole=*/true);
-    });
-  } else {
-    ReadText(path, name, sink);
+int64_t ReadDocuments(const JobContext& job, const DocumentFile& input, const DocumentSink& sink) {
+  const DataKind::Format format = KindOfData(input.file.name()).format;
+  if (format < DataKind::kJson) {
+    if (input.skipped_rows == 0) ReadText(job, input, sink);
+    return 1;
   }
+  Names columns = {"input_ids", "text"};
+  if (format == DataKind::kParquet) std::ranges::reverse(columns);
+  columns.insert(columns.end(), kChatColumns.begin(), kChatColumns.end());
+  if (!input.column.empty()) columns = {input.column};
+
+  const auto choose = [&](const Names& all) -> Names {
+    const auto found = std::ranges::find_first_of(columns, all);
+    if (found == columns.end()) throw NoColumn(input.file.name(), input.column, all);
+    return *found == "text" ? Names{*found} : Names{*found, "attention_mask", "tools"};
+  };
+  int64_t number = 0;
+  const auto take = [&](const Row& row, const std::string& place) {
+    if (++number <= input.skipped_rows) return true;
+    for (const std::string& column : columns) {
+      if (!Field(row, column).is_null()) return Deliver(row, column, place, sink);
+    }
+    Names all;
+    for (const auto& item : row.items()) all.push_back(item.key());
+    if (std::ranges::find_first_of(columns, all) == columns.end())
+      throw NoColumn(place, input.column, all);
+    return true;
+  };
+  ReadRows(job, input.file, take, choose);
+  return number;
 }
 
 }  // namespace quarry

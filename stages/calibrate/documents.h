@@ -6,25 +6,32 @@
 #include <string_view>
 #include <vector>
 
-#include "base/file.h"
+#include "stages/calibrate/rows.h"
 
 namespace quarry {
 
-// Takes the documents of a data file in order. Each returns whether more is wanted.
+// Takes the documents of a data file in order. Each returns whether more is wanted. `place` names
+// the line or row, for messages.
 struct DocumentSink {
   // Valid UTF-8. Text that is not `whole` is the start of a long document: if that is too little,
   // the sink keeps none of it, and is offered a longer start.
   std::function<bool(std::string_view text, bool whole)> text;
-  // `place` names the line or row, for messages.
   std::function<bool(const std::vector<int64_t>& ids, const std::string& place)> ids;
+  // Each message has a `role`. `tools` may be null.
+  std::function<bool(const Row& messages, const Row& tools, const std::string& place)> chat;
 };
 
-// Reads as much as `sink` wants of a text, JSONL or Parquet file, told apart by the extension of
-// `name`. Documents are parted by a blank line. Faults are InputErrors.
-void ReadDocuments(const fs::path& path, const std::string& name, const DocumentSink& sink);
+struct DocumentFile {
+  const proto::SourceFile& file;
+  // Empty for the usual ones.
+  std::string column;
+  // Rows to pass over. A text file is one row.
+  int64_t skipped_rows = 0;
+  bool is_last = true;
+};
 
-// Passes each value of the column "text" to `take`, while that returns true.
-void ReadParquetTexts(const fs::path& path, const std::string& name,
-                      const std::function<bool(const std::string& text)>& take);
+// Reads as much as `sink` wants, and returns the number of the last row that it was given. Texts
+// are parted by a blank line. Faults are InputErrors.
+int64_t ReadDocuments(const JobContext& job, const DocumentFile& input, const DocumentSink& sink);
 
 }  // namespace quarry

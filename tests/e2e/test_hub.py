@@ -143,5 +143,5 @@ def test_a_data_set_is_read_from_its_training_split(quarry, hub, text, tmp_path)
     hub.push("org/data", tmp_path / "data")
     report = quarry.run("--set", "eval={data: 'hf://datasets/org/data', samples: 4}")
     assert sum(path.endswith("org/data/revision/main") for path, _, _ in hub.requests) == 1
-    assert "fetch train-0.parquet" in report["done"]
+    assert "tokenize eval text" in report["done"]
     assert any(path.startswith("/datasets/org/data/resolve/") for path, _, _ in hub.requests)
