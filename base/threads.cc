@@ -14,7 +14,7 @@ int Cores() {
   return sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
 }
 
-void ForEachOnCores(size_t count, const std::function<void(size_t)>& task) {
+void ForEachOnThreads(size_t count, size_t limit, const std::function<void(size_t)>& task) {
   std::atomic<size_t> next = 0;
   const auto work = [&] {
     try {
@@ -24,9 +24,13 @@ void ForEachOnCores(size_t count, const std::function<void(size_t)>& task) {
       throw;
     }
   };
-  std::vector<std::future<void>> threads(std::min<size_t>(count, std::min(Cores(), 16)));
+  std::vector<std::future<void>> threads(std::min(count, limit));
   for (std::future<void>& thread : threads) thread = std::async(std::launch::async, work);
   for (std::future<void>& thread : threads) thread.get();
+}
+
+void ForEachOnCores(size_t count, const std::function<void(size_t)>& task) {
+  ForEachOnThreads(count, std::min(Cores(), 16), task);
 }
 
 }  // namespace quarry

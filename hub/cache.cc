@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 
+#include <atomic>
+#include <future>
 #include <nlohmann/json.hpp>
 
 #include "base/digest.h"
@@ -58,23 +60,65 @@ HubListing ListSnapshot(const fs::path& snapshot) {
   return files;
 }
 
+// Fills `output` from `first` on, and returns its digest. Another thread hashes the file as it
+// grows, while its pages are still in memory, and has the disk start on them.
+std::string Receive(const proto::HubRevision& revision, const proto::SourceFile& file,
+                    const File& output, uint64_t first,
+                    const std::function<void(double)>& progress) {
+  constexpr uint64_t kStepBytes = 16 << 20;
+  constexpr uint64_t kAbandoned = UINT64_MAX;
+  std::atomic<uint64_t> written = first;
+  std::future<std::string> digest = std::async(std::launch::async, [&] {
+    Hasher hasher = IsHex(file.digest(), 40) ? GitHasher(file.size()) : Hasher();
+    for (uint64_t hashed = 0; hashed < file.size();) {
+      written.wait(hashed);
+      const uint64_t end = written;
+      if (end == kAbandoned) break;
+      const uint64_t count = std::min(end - hashed, kStepBytes);
+      output.StartWriteback();
+      hasher.UpdateFromFile(output.path(), hashed, count);
+      hashed += count;
+    }
+    return hasher.Finish();
+  });
+  const auto announce = [&](uint64_t bytes) {
+    written = bytes;
+    written.notify_one();
+  };
+  uint64_t done = first;
+  const auto report = [&] {
+    progress(static_cast<double>(done) / static_cast<double>(file.size()));
+  };
+  const auto take = [&](std::string_view bytes) {
+    output.Write(done, std::as_bytes(std::span(bytes)));
+    done += bytes.size();
+    if (done - written >= kStepBytes) announce(done);
+  };
+  try {
+    ReadRange(revision, file.name(), first, file.size(), take, report);
+  } catch (...) {
+    announce(kAbandoned);
+    throw;
+  }
+  announce(done);
+  return digest.get();
+}
+
 void Download(const proto::HubRevision& revision, const proto::SourceFile& file,
               const std::function<void(double)>& progress) {
   const fs::path part = file.path() + ".quarry.incomplete";
   // Bad bytes may be an earlier process's, so a download that fails the check starts over once.
   for (int attempt = 0; attempt < 2; ++attempt) {
     const File output(part, O_WRONLY | O_CREAT);
-    uint64_t done = std::min(output.size(), file.size());
+    const uint64_t done = std::min(output.size(), file.size());
     if (const uint64_t free = fs::space(part).available; free < file.size() - done) {
       throw InputError("{} needs {}, but the Hub cache has {} free; make room, or set HF_HOME",
                        file.name(), FormatBytes(file.size() - done), FormatBytes(free));
     }
-    ReadRange(revision, file.name(), done, file.size(), [&](std::string_view bytes) {
-      output.Write(done, std::as_bytes(std::span(bytes)));
-      done += bytes.size();
-      progress(static_cast<double>(done) / static_cast<double>(file.size()));
-    });
-    if (HasDigest(part, file.digest())) return RenameDurably(part, file.path());
+    if (Receive(revision, file, output, done, progress) == file.digest() &&
+        output.size() == file.size()) {
+      return RenameDurably(part, file.path());
+    }
     fs::remove(part);
   }
   throw InputError("{} of {} does not match the digest that {} lists; try later, or another mirror",

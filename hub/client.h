@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -29,6 +30,9 @@ using HubListing = std::map<std::string, HubFile>;
 // HF_ENDPOINT, or the public Hub.
 std::string HubEndpoint();
 
+// HF_TOKEN, or the Python tools' token file.
+std::optional<std::string> HubToken();
+
 // Whether HF_HUB_OFFLINE forbids requests.
 bool HubOffline();
 
@@ -42,7 +46,9 @@ std::string ResolveRevision(const proto::HubRevision& repository, const std::str
 HubListing ListFiles(const proto::HubRevision& revision);
 
 // Passes the bytes [begin, end) of a file to `sink`, in order, going on where a transfer broke.
+// `tick` is called while it waits, and stops it by throwing.
 void ReadRange(const proto::HubRevision& revision, const std::string& name, uint64_t begin,
-               uint64_t end, const std::function<void(std::string_view)>& sink);
+               uint64_t end, const std::function<void(std::string_view)>& sink,
+               const std::function<void()>& tick = nullptr);
 
 }  // namespace quarry

@@ -28,10 +28,7 @@ Kind KindOf(const std::string& digest) {
 
 std::string HashFile(const fs::path& path, Kind kind) {
   if (kind == Kind::kWhole) return Hasher().UpdateFromFile(path).Finish();
-  if (kind == Kind::kGit) {
-    const std::string header = std::format("blob {}", fs::file_size(path)) + '\0';
-    return Hasher(Hasher::Kind::kSha1).Update(header).UpdateFromFile(path).Finish();
-  }
+  if (kind == Kind::kGit) return GitHasher(fs::file_size(path)).UpdateFromFile(path).Finish();
   std::vector<std::string> pieces(1 + fs::file_size(path) / kPieceBytes);
   ForEachOnCores(pieces.size(), [&](size_t i) {
     pieces[i] = Hasher().UpdateFromFile(path, i * kPieceBytes, kPieceBytes).Finish();
@@ -88,6 +85,12 @@ void DigestMemo::Remember(const proto::SourceFile& file) const {
 
 bool HasDigest(const fs::path& path, const std::string& digest) {
   return HashFile(path, KindOf(digest)) == digest;
+}
+
+Hasher GitHasher(uint64_t size) {
+  Hasher hasher(Hasher::Kind::kSha1);
+  hasher.Update(std::format("blob {}", size) + '\0');
+  return hasher;
 }
 
 void RelocateSources(std::map<std::string, std::string> paths) { Relocated() = std::move(paths); }

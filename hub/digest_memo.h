@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "base/digest.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "proto/source.pb.h"
@@ -38,6 +39,9 @@ class DigestMemo {
 
 // Whether the content at `path` has `digest`, of any kind.
 bool HasDigest(const fs::path& path, const std::string& digest);
+
+// Gives git's id of a file of this size, once it has been fed the content.
+Hasher GitHasher(uint64_t size);
 
 InputError SourceChanged(const proto::SourceFile& file);
 

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -18,6 +19,14 @@ class NetworkError : public std::runtime_error {
 
 struct HttpRequest {
   std::string url;
+  std::string method = "GET";
+  std::string content_type;
+  std::string body;
+  std::string accept;
+  // If set, gives a body of `source_bytes` instead: fills some of `buffer` and returns how much.
+  // Offsets follow one another, but may start again from zero.
+  std::function<size_t(uint64_t offset, std::span<char> buffer)> source;
+  uint64_t source_bytes = 0;
   // Never sent on to another scheme, host or port that a redirect names.
   std::optional<std::string> bearer_token;
   // The first and last byte wanted.
@@ -25,6 +34,8 @@ struct HttpRequest {
   // If set, takes the body of a successful answer, with each piece's offset in the whole file
   // whether or not the server honoured the range. Returns whether it wants more.
   std::function<bool(uint64_t offset, std::string_view bytes)> sink;
+  // If set, is called at least once a second, and stops the request by throwing.
+  std::function<void()> tick;
 };
 
 struct HttpResponse {
@@ -37,8 +48,8 @@ struct HttpResponse {
   std::string Header(const std::string& name) const;
 };
 
-// Follows redirects. Throws NetworkError.
-HttpResponse HttpGet(const HttpRequest& request);
+// One try. Only a GET follows redirects. Throws NetworkError, whose message never holds the URL.
+HttpResponse HttpSend(const HttpRequest& request);
 
 std::string PercentEncode(std::string_view text);
 

@@ -20,7 +20,7 @@ struct HubTarget {
   std::string token;
   // A new repository is made so. Nothing is sent to a public one unless this is false.
   bool is_private = true;
-  // Made if it is missing.
+  // Made if it is missing, from the repository's first commit.
   std::string branch = "main";
   // The commit is proposed for the branch instead.
   bool pull_request = false;
@@ -30,6 +30,10 @@ struct HubTarget {
   // What becomes of files that no earlier upload put there, or that were changed since.
   enum class Others { kRefuse, kRemove, kKeep };
   Others others = Others::kRefuse;
+
+  // Nothing on the Hub keeps a pull request from being opened twice. So one that was asked for
+  // without an answer gets this long to appear: twice the Hub's own limit on a request.
+  double settle_seconds = 120;
 };
 
 struct UploadFile {

@@ -19,3 +19,8 @@ find_library(LLAMA llama REQUIRED)
 add_executable(llama_probe e2e/llama_probe.cc)
 quarry_configure(llama_probe PRIVATE "quarry_base;nlohmann_json::nlohmann_json;${LLAMA}")
 set_target_properties(probe llama_probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+# Lets them, and the benchmark, drive the Hub client by itself.
+add_executable(hub_probe e2e/hub_probe.cc)
+quarry_configure(hub_probe PRIVATE quarry_hub)
+set_target_properties(hub_probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

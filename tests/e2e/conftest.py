@@ -3,6 +3,7 @@ import shutil
 import pytest
 from cluster import Cluster, reference
 from harness import Quarry
+from hub_server import Hub
 from models import make_model
 
 from bench.judge import wikitext
@@ -13,6 +14,17 @@ def quarry(tmp_path):
     runner = Quarry(tmp_path)
     yield runner
     runner.stop_all()
+
+
+@pytest.fixture
+def hub(quarry, tmp_path):
+    """An empty stand-in Hub, which `quarry` uses, with no token and its cache in hf/hub."""
+    server = Hub()
+    quarry.env = {k: v for k, v in quarry.env.items() if not k.startswith(("HF_", "HUGGING"))}
+    quarry.env |= server.environment(tmp_path / "hf")
+    yield server
+    server.close()
+    assert not server.violations
 
 
 @pytest.fixture(scope="session")

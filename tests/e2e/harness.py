@@ -14,6 +14,7 @@ from bench.judge import ROOT
 
 QUARRY = ROOT / "build/bin/quarry"
 PROBE = ROOT / "build/tests/probe"
+HUB_PROBE = ROOT / "build/tests/hub_probe"
 LLAMA_PROBE = ROOT / "build/tests/llama_probe"
 
 

@@ -6,7 +6,6 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 from harness import Quarry, digests, wait_for
-from hub_server import Hub
 from huggingface_hub import scan_cache_dir, snapshot_download
 from models import make_model
 
@@ -19,14 +18,11 @@ def cache(tmp_path):
 
 
 @pytest.fixture
-def hub(quarry, recipe, tiny, cache):
-    server = Hub()
-    server.push("org/tiny", tiny)
-    quarry.env = {k: v for k, v in quarry.env.items() if not k.startswith(("HF_", "HUGGING"))}
-    quarry.env |= {"HF_ENDPOINT": server.url + "/", "HF_HOME": str(cache.parent), "no_proxy": "*"}
+def hub(hub, quarry, recipe, tiny):
+    hub.push("org/tiny", tiny)
+    quarry.env["HF_ENDPOINT"] += "/"
     quarry.write(recipe | {"model": "org/tiny", "quantize": {"method": "rtn"}, "eval": False})
-    yield server
-    server.close()
+    return hub
 
 
 def assert_fetched(cache, tiny):
