@@ -10,6 +10,11 @@ quarry_library(quarry_tokenizer
   SOURCES tokenizer/bpe.cc tokenizer/regex.cc tokenizer/steps.cc tokenizer/tokenizer.cc
   LINKS quarry_model_description PkgConfig::unicode)
 
+quarry_library(quarry_chat_template
+  SOURCES chat_template.cc jinja/expression.cc jinja/library.cc jinja/operators.cc jinja/strings.cc
+          jinja/template.cc jinja/tokens.cc jinja/value.cc
+  LINKS quarry_tokenizer)
+
 find_package(hwy CONFIG REQUIRED)
 find_package(dnnl CONFIG REQUIRED)
 find_package(OpenMP REQUIRED)

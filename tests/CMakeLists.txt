@@ -11,7 +11,7 @@ quarry_test(numeric_test SOURCES unit/kernels_test.cc unit/methods_test.cc unit/
 
 # Lets the end-to-end tests hold the tokenizer and the blocks against their judges.
 add_executable(probe e2e/probe.cc)
-quarry_configure(probe PRIVATE "quarry_model;quarry_tokenizer")
+quarry_configure(probe PRIVATE "quarry_chat_template;quarry_hub;quarry_model")
 
 # Lets them run llama.cpp itself.
 find_package(nlohmann_json CONFIG REQUIRED)

@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <map>
 #include <optional>
 
 #include "base/error.h"
@@ -6,6 +8,7 @@
 #include "model/tokenizer/tokenizer.h"
 #include "proto/calibrate.pb.h"
 #include "proto/tasks.pb.h"
+#include "stages/calibrate/chats.h"
 #include "stages/calibrate/documents.h"
 #include "stages/stages.h"
 
@@ -17,6 +20,7 @@ class Windows {
  public:
   explicit Windows(const proto::CalibrateTask& task)
       : task_(task),
+        chats_(task),
         skipped_(size_t{task.skip()} * task.skip_tokens()),
         needed_(skipped_ + size_t{task.samples()} * task.tokens()) {}
 
@@ -28,10 +32,7 @@ class Windows {
     constexpr size_t kMargin = 256;
     if (!whole && tokens_.size() + ids.size() < needed_ + kMargin) return true;
     for (const int32_t id : ids) {
-      // Each window begins as the model expects a text to.
-      if (AtStart()) {
-        for (const int32_t first : tokenizer().prefix()) Add(first, "tokenizer.json");
-      }
+      BeginWindow();
       Add(id, "tokenizer.json");
     }
     return WantsMore();
@@ -42,12 +43,24 @@ class Windows {
     return WantsMore();
   }
 
-  bool AddChat(const Row&, const Row&, const std::string& place) {
-    throw InputError("{} is a chat; give each row a string 'text' or 'input_ids'", place);
+  // The template says whether a chat begins with the BOS token, and so whether its windows do.
+  bool AddChat(const Row& messages, const Row& tools, const std::string& place) {
+    const std::vector<int32_t> ids = tokenizer().Encode(chats_.Render(messages, tools, place));
+    const std::vector<int32_t>& prefix = tokenizer().prefix();
+    const bool has_prefix = std::ranges::mismatch(prefix, ids).in1 == prefix.end();
+    for (size_t i = 0; i < ids.size(); ++i) {
+      // Some templates begin every turn with it.
+      if (has_prefix && !prefix.empty() && ids[i] != prefix.front()) BeginWindow();
+      Add(ids[i], "tokenizer.json");
+    }
+    return WantsMore();
   }
+
+  const Chats& chats() const { return chats_; }
 
   std::span<const int32_t> Finish() const {
     if (tokens_.size() >= needed_) return std::span(tokens_).subspan(skipped_, needed_ - skipped_);
+    chats_.BlameRefusals();
     const std::string& section = task_.section();
     std::string data = task_.data().name();
     if (!task_.more_data().empty()) data += std::format(", with {} more,", task_.more_data_size());
@@ -66,6 +79,12 @@ class Windows {
     const size_t size = tokens_.size();
     return size < skipped_ ? size % task_.skip_tokens() == 0
                            : (size - skipped_) % task_.tokens() == 0;
+  }
+
+  // Each begins as the model expects a text to.
+  void BeginWindow() {
+    if (!AtStart()) return;
+    for (const int32_t id : tokenizer().prefix()) Add(id, "tokenizer.json");
   }
 
   void Add(int64_t id, std::string_view origin) {
@@ -88,6 +107,7 @@ class Windows {
   }
 
   const proto::CalibrateTask& task_;
+  Chats chats_;
   size_t skipped_;
   size_t needed_;
   std::optional<Tokenizer> tokenizer_;
@@ -128,6 +148,7 @@ void RunCalibrate(JobContext& job) {
   Fill(job, task, seen, windows);
   const TensorBytes tokens{{"I32", {task.samples(), task.tokens()}},
                            std::as_bytes(windows.Finish())};
+  windows.chats().AddNotes(job);
   WriteSafetensors(job.Output(kTokensFile), {{"tokens", tokens}});
 }
 

@@ -1,10 +1,15 @@
 // probe tokens TOKENIZER_JSON TEXTS_JSON   prints each text's ids, after the tokenizer's prefix
+// probe chats CASES_JSON                   prints the text or the error of each {files, messages}
+// probe files CASES_JSON                   prints the data files or the error of each query
 // probe logits MODEL_FOLDER IDS OUT        writes "logits", and "draft" from any MTP head
 
 #include <algorithm>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
+#include "base/error.h"
+#include "hub/dataset_layout.h"
+#include "model/chat_template.h"
 #include "model/checkpoint.h"
 #include "model/decoder.h"
 #include "model/ends.h"
@@ -21,6 +26,34 @@ void PrintTokens(const fs::path& tokenizer_file, const fs::path& texts) {
     std::vector<int32_t> ids = tokenizer.Encode(text.get<std::string>());
     ids.insert(ids.begin(), tokenizer.prefix().begin(), tokenizer.prefix().end());
     all.push_back(ids);
+  }
+  std::cout << all;
+}
+
+void PrintChats(const fs::path& cases) {
+  nlohmann::json all;
+  for (auto& one : nlohmann::ordered_json::parse(ReadFile(cases))) {
+    try {
+      all.push_back(ChatTemplate(one["files"]).Render(one["messages"], one["tools"]).text);
+    } catch (const jinja::Refusal& error) {
+      all.push_back({{"refused", error.what()}});
+    } catch (const InputError& error) {
+      all.push_back({{"error", error.what()}});
+    }
+  }
+  std::cout << all.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+void PrintFiles(const fs::path& cases) {
+  nlohmann::json all;
+  for (const nlohmann::json& one : nlohmann::json::parse(ReadFile(cases))) {
+    try {
+      all.push_back(FindDataFiles(
+          {"org/set", one["names"], one.value("card", "")},
+          {one.value("path", ""), one.value("config", ""), one.value("split", ""), {"train"}}));
+    } catch (const InputError& error) {
+      all.push_back({{"error", error.what()}});
+    }
   }
   std::cout << all;
 }
@@ -56,6 +89,10 @@ int main(int argc, char** argv) {
   try {
     if (argc == 4 && std::string_view(argv[1]) == "tokens") {
       quarry::PrintTokens(argv[2], argv[3]);
+    } else if (argc == 3 && std::string_view(argv[1]) == "chats") {
+      quarry::PrintChats(argv[2]);
+    } else if (argc == 3 && std::string_view(argv[1]) == "files") {
+      quarry::PrintFiles(argv[2]);
     } else if (argc == 5 && std::string_view(argv[1]) == "logits") {
       quarry::WriteLogits(argv[2], argv[3], argv[4]);
     } else {
