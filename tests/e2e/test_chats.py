@@ -44,7 +44,7 @@ CHATS = [
 ]
 
 SPACING = [
-    "a\n  {% if true %}\n  b  {% endif %}  \n\t{# note #}\n {{ 1 }}\n{%+ if 1 +%}\nc{% endif %}\n\n",
+    "a\n  {% if true %}\n  b  {% endif %}  \n\t{# x #}\n {{ 1 }}\n{%+ if 1 +%}\nc{% endif %}\n\n",
     "a \r\n {%- if true -%} \n b \r {{- ' c ' -}} \n {#- x -#} d {%- endif %}\r\n{ e }{",
 ]
 # Each line shows one part of the language.
@@ -172,7 +172,7 @@ def test_rows_give_the_tokens_of_a_real_template(quarry, tmp_path):
 
 def test_bos_is_never_doubled_and_differences_are_noted(quarry, scoring, own_model, tmp_path):
     tokenizer("llama3").save(str(own_model / "tokenizer.json"))
-    template = """{{ bos_token }}{{ cls_token }}{{ strftime_now('%d %b %Y') }}{% for m in messages %}
+    template = """{{ bos_token }}{{cls_token}}{{ strftime_now('%d %b %Y') }}{% for m in messages %}
 {{ raise_exception('No system turns') if m.role == 'system' }}{{ m.content }}{% endfor %}"""
     for name, content in with_template(template).items():
         (own_model / name).write_text(content)
