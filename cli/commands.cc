@@ -1,8 +1,8 @@
 #include "cli/commands.h"
 
 #include <iostream>
+#include <nlohmann/json.hpp>
 
-#include "base/digest.h"
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/threads.h"
@@ -11,7 +11,10 @@
 #include "cli/run_view.h"
 #include "cli/table.h"
 #include "cli/upload.h"
+#include "cli/watch_view.h"
+#include "coordinator/gate.h"
 #include "coordinator/plan/planner.h"
+#include "coordinator/report.h"
 #include "recipe/recipe.h"
 
 namespace quarry {
@@ -30,7 +33,7 @@ RunStatus WatchToEnd(Client& client, const std::string& id,
       throw Interruption();
     }
     show(news);
-    if (news.status().state() != RunStatus::RUNNING) return news.status();
+    if (HasEnded(news.status())) return news.status();
   }
 }
 
@@ -42,14 +45,23 @@ proto::SubmitRequest Request(const std::string& id, const Arguments& arguments) 
   return request;
 }
 
+void RequireDone(const RunStatus& status) {
+  if (status.state() == RunStatus::DONE) return;
+  if (status.invalid_input()) throw InputError("{}", status.error());
+  if (!status.error().empty() && status.error() == GateFailures(status))
+    throw GateFailure(status.error());
+  if (status.state() == RunStatus::FAILED) throw std::runtime_error(status.error());
+  throw std::runtime_error(
+      std::format("run {} {}", status.id(),
+                  status.state() == RunStatus::RUNNING ? "has not finished yet" : "was cancelled"));
+}
+
 int Started(Client& client, RunStatus status, const Arguments& arguments) {
   if (!arguments.json) std::cout << status.id() << '\n' << std::flush;
   if (arguments.wait) status = Follow(client, status.id());
   if (arguments.json) std::cout << ReportJson(status);
-  if (arguments.wait) {
-    RequireDone(status);
-    std::cerr << ResultText(status, {});
-  }
+  if (arguments.wait && !status.outputs().empty()) std::cerr << ResultText(status, {});
+  if (arguments.wait) RequireDone(status);
   return 0;
 }
 
@@ -64,11 +76,6 @@ void PrintStatus(const RunStatus& status, const Arguments& arguments) {
 
 }  // namespace
 
-std::string NewRunId() {
-  const auto now = std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
-  return std::format("{:%Y%m%d-%H%M%S}-{}", now, RandomHex(3));
-}
-
 int ThreadsPerWorker(const Arguments& arguments) {
   if (arguments.threads > 0) return arguments.threads;
   return std::max(1, Cores() / std::max(1, arguments.workers));
@@ -82,13 +89,11 @@ RunStatus Follow(Client& client, const std::string& id, const std::function<void
   });
 }
 
-void RequireDone(const RunStatus& status) {
-  if (status.state() == RunStatus::DONE) return;
-  if (status.invalid_input()) throw InputError("{}", status.error());
-  if (status.state() == RunStatus::FAILED) throw std::runtime_error(status.error());
-  throw std::runtime_error(
-      std::format("run {} {}", status.id(),
-                  status.state() == RunStatus::RUNNING ? "has not finished yet" : "was cancelled"));
+int ShowResult(const RunStatus& status, const fs::path& folder, const Arguments& arguments) {
+  if (arguments.json) std::cout << ReportJson(status);
+  if (!arguments.json && !status.outputs().empty()) std::cout << ResultText(status, folder);
+  RequireDone(status);
+  return 0;
 }
 
 int PlanCommand(const Arguments& arguments) {
@@ -119,7 +124,8 @@ int StatusCommand(const Arguments& arguments) {
   Client client(Home(), arguments.coordinator);
   if (arguments.run.empty()) {
     const proto::RunList list = client.ListRuns();
-    std::cout << (arguments.json ? RunListJson(list) : RunListText(list));
+    std::cout << (arguments.json ? RunListJson(list)
+                                 : RunListText(list) + LastNightsText(client.ListWatches()));
   } else {
     PrintStatus(client.Watch(arguments.run, 0, milliseconds(0)).status(), arguments);
   }
@@ -145,7 +151,7 @@ int FetchCommand(const Arguments& arguments) {
   CatchInterrupts();
   Client client(Home(), arguments.coordinator);
   const RunStatus status = client.Watch(arguments.run, 0, milliseconds(0)).status();
-  RequireDone(status);
+  if (status.outputs().empty()) RequireDone(status);
   for (const auto& output : status.outputs()) CheckDestination(arguments.out, output.name());
   try {
     Deliver({client}, status, arguments.out);
@@ -154,8 +160,27 @@ int FetchCommand(const Arguments& arguments) {
     throw std::runtime_error(
         std::format("{}; `quarry resume {}` makes it again", error.what(), arguments.run));
   }
-  std::cout << (arguments.json ? ReportJson(status) : ResultText(status, arguments.out));
-  return 0;
+  return ShowResult(status, arguments.out, arguments);
+}
+
+int PublishCommand(const Arguments& arguments) {
+  std::vector<std::string> settings = arguments.settings;
+  if (!arguments.repo.empty())
+    settings.push_back("publish.repo=" + nlohmann::json(arguments.repo).dump());
+  RunStatus status;
+  WithCoordinator(arguments, [&](Client& client, Coordinator* own) {
+    proto::SubmitRequest request = Request(arguments.run, arguments);
+    request.set_keep_outputs(true);
+    *request.mutable_recipe() = ChangeRecipe(client.GetRecipe(arguments.run), settings);
+    if (!request.recipe().has_publish())
+      throw InputError("the run's recipe does not say where to publish; add --repo OWNER/NAME");
+    if (!settings.empty()) UploadFiles(client, request);
+    client.Resume(request);
+    if (own != nullptr) CatchInterrupts();
+    status = own != nullptr ? FollowWithWorkers(client, *own, arguments.run, arguments)
+                            : Follow(client, arguments.run);
+  });
+  return ShowResult(status, {}, arguments);
 }
 
 }  // namespace quarry

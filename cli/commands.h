@@ -24,6 +24,11 @@ struct Arguments {
   // For certify, backup and restore.
   std::vector<std::string> hosts;
   fs::path file;
+  // For publish.
+  std::string repo;
+  // For watch.
+  std::string watch;
+  bool dry_run = false;
   // For gc.
   std::optional<uint64_t> keep_bytes;
   double grace_seconds = kGraceSeconds;
@@ -48,6 +53,13 @@ struct Arguments {
 
 inline constexpr int kExitFailed = 1;
 inline constexpr int kExitBadInput = 2;
+inline constexpr int kExitGate = 3;
+
+// An output has failed its gate.
+class GateFailure : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
 
 // Each returns the exit status, or throws.
 int RunCommand(const Arguments& arguments);
@@ -60,6 +72,11 @@ int LogsCommand(const Arguments& arguments);
 int CancelCommand(const Arguments& arguments);
 int ResumeCommand(const Arguments& arguments);
 int FetchCommand(const Arguments& arguments);
+int PublishCommand(const Arguments& arguments);
+int WatchAddCommand(const Arguments& arguments);
+int WatchListCommand(const Arguments& arguments);
+int WatchRemoveCommand(const Arguments& arguments);
+int WatchNowCommand(const Arguments& arguments);
 int CertifyCommand(const Arguments& arguments);
 int HealthCommand(const Arguments& arguments);
 int GcCommand(const Arguments& arguments);
@@ -68,13 +85,15 @@ int RestoreCommand(const Arguments& arguments);
 
 // Shared by the commands above.
 
-std::string NewRunId();
-
 // Waits for a process that was just killed, and with `queues` for another `quarry run` too. An
 // InputError if a coordinator has the home.
 File LockHome(const Home& home, bool queues);
 // For a coordinator that serves one command, with the home locked.
 CoordinatorOptions PrivateCoordinator();
+
+// With the coordinator that is named or running, or else a private one, which is then passed too.
+void WithCoordinator(const Arguments& arguments,
+                     const std::function<void(Client&, Coordinator* own)>& use);
 
 int ThreadsPerWorker(const Arguments& arguments);
 
@@ -82,7 +101,12 @@ int ThreadsPerWorker(const Arguments& arguments);
 proto::RunStatus Follow(Client& client, const std::string& id,
                         const std::function<void()>& between = nullptr);
 
-// Throws a run's error, unless it is done.
-void RequireDone(const proto::RunStatus& status);
+// Follows it with workers of this process's own.
+proto::RunStatus FollowWithWorkers(Client& client, Coordinator& coordinator, const std::string& id,
+                                   const Arguments& arguments);
+
+// Prints the outputs that a run has, which may be in `folder`. Then throws its error, unless it is
+// done.
+int ShowResult(const proto::RunStatus& status, const fs::path& folder, const Arguments& arguments);
 
 }  // namespace quarry

@@ -12,7 +12,7 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/threads.h"
-#include "cli/run_view.h"
+#include "coordinator/report.h"
 #include "hub/client.h"
 #include "store/blob_writer.h"
 #include "store/pieces.h"
@@ -196,13 +196,17 @@ void CheckDestination(const fs::path& folder, const std::string& name) {
   }
 }
 
-void Deliver(const Origin& origin, const proto::RunStatus& status, const fs::path& folder) {
+void DeliverLog(Client& client, const std::string& run, const fs::path& folder) {
   fs::create_directories(folder / "logs");
-  const proto::WatchReply all = origin.client.Watch(status.id(), 0, std::chrono::milliseconds(0));
+  const proto::WatchReply all = client.Watch(run, 0, std::chrono::milliseconds(0));
   std::string log;
   for (const std::string& line : all.log()) log += line + '\n';
-  WriteFile(folder / "logs" / (status.id() + ".log"), log);
-  if (status.state() != proto::RunStatus::DONE) return;
+  WriteFile(folder / "logs" / (run + ".log"), log);
+}
+
+void Deliver(const Origin& origin, const proto::RunStatus& status, const fs::path& folder) {
+  DeliverLog(origin.client, status.id(), folder);
+  if (status.outputs().empty()) return;
 
   for (const proto::FinishedOutput& output : status.outputs()) {
     DeliverOutput(origin, output, folder, status.id());

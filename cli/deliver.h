@@ -19,7 +19,9 @@ struct Origin {
 // An InputError unless output `name` can be put in `folder` without harm to what is there.
 void CheckDestination(const fs::path& folder, const std::string& name);
 
-// Writes a run's log to `folder` and, if the run is done, its outputs and report.json. Each output
+void DeliverLog(Client& client, const std::string& run, const fs::path& folder);
+
+// Writes a run's log to `folder` and, if it has made them, its outputs and report.json. Each output
 // is complete or absent whenever the process dies. One that is there already is not copied again,
 // files that the user has added to it stay, and those that the user has changed move to edited/.
 // Throws DamagedBlob.

@@ -10,9 +10,9 @@
 #include "base/threads.h"
 #include "cli/commands.h"
 #include "cli/deliver.h"
-#include "cli/run_view.h"
 #include "coordinator/coordinator.h"
 #include "coordinator/plan/planner.h"
+#include "coordinator/report.h"
 #include "recipe/recipe.h"
 #include "worker/memory.h"
 #include "worker/process.h"
@@ -88,6 +88,17 @@ Arguments FitWorkers(Arguments arguments, const proto::Plan& plan) {
 
 }  // namespace
 
+proto::RunStatus FollowWithWorkers(Client& client, Coordinator& coordinator, const std::string& id,
+                                   const Arguments& arguments) {
+  Arguments fitted = arguments;
+  coordinator.Call([&](Scheduler& scheduler) {
+    const proto::Plan* plan = scheduler.FindPlan(id);
+    fitted.workers = plan == nullptr ? 0 : FitWorkers(arguments, *plan).workers;
+  });
+  WorkerPool pool(coordinator, fitted);
+  return Follow(client, id, [&] { pool.Replenish(); });
+}
+
 int RunCommand(const Arguments& arguments) {
   const proto::Recipe recipe = LoadRecipe(arguments.recipe, arguments.settings);
   const fs::path out =
@@ -108,15 +119,12 @@ int RunCommand(const Arguments& arguments) {
   proto::RunStatus status = client.Submit(request);
   for (std::set<std::string> remade;; status = client.Resume(request)) {
     try {
-      if (status.state() == proto::RunStatus::RUNNING) {
-        WorkerPool pool(coordinator, FitWorkers(arguments, plan));
-        status = Follow(client, request.id(), [&] { pool.Replenish(); });
-      }
+      if (!HasEnded(status))
+        status = FollowWithWorkers(client, coordinator, request.id(), arguments);
       Deliver({client, &store}, status, out);
       break;
     } catch (const Interruption&) {
-      if (status.state() == proto::RunStatus::RUNNING)
-        Deliver({client}, client.Cancel(request.id()), out);
+      DeliverLog(client, client.Cancel(request.id()).id(), out);
       std::cerr << "quarry: stopped; the same command goes on from here\n";
       return 128 + Interrupted();
     } catch (const DamagedBlob& error) {
@@ -125,10 +133,7 @@ int RunCommand(const Arguments& arguments) {
       client.CheckBlob(error.blob());
     }
   }
-  if (arguments.json) std::cout << ReportJson(status);
-  RequireDone(status);
-  if (!arguments.json) std::cout << ResultText(status, out);
-  return 0;
+  return ShowResult(status, out, arguments);
 }
 
 }  // namespace quarry

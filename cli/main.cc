@@ -94,6 +94,26 @@ class Declare {
   Arguments& arguments_;
 };
 
+void DeclareWatch(CLI::App& watch, Arguments& a, Command& chosen) {
+  watch.require_subcommand(1);
+  Declare(watch, a, chosen, "add", "Store a watch, or change the one of its name", WatchAddCommand)
+      .Required("file", a.file, "A YAML file such as recipes/nightly.yaml")
+      .Set()
+      .Cluster()
+      .Json();
+  Declare(watch, a, chosen, "list", "Show each watch and its last night", WatchListCommand)
+      .Cluster()
+      .Json();
+  Declare(watch, a, chosen, "remove", "Forget a watch; its runs go on", WatchRemoveCommand)
+      .Required("name", a.watch, "The watch's name")
+      .Cluster();
+  Declare(watch, a, chosen, "now", "Make a pass without waiting for the schedule", WatchNowCommand)
+      .Option("name", a.watch, "A watch's name (default: all)")
+      .Flag("--dry-run", a.dry_run, "Only show what would run")
+      .Cluster()
+      .Json();
+}
+
 int Main(int argc, char** argv) {
   CLI::App app("Quantizes and scores language models, block by block, and never loses work.",
                "quarry");
@@ -125,6 +145,7 @@ int Main(int argc, char** argv) {
       .Size("--store-limit", serving.scheduler.store_limit,
             "Past this, drop the results that were used longest ago (default: none)")
       .Repeated("--allow-path", serving.roots, "A folder whose files submitters' recipes may name")
+      .Repeated("--watch", serving.watches, "A file to take as `watch add` does")
       .Option("--metrics", serving.metrics, "HOST:PORT for Prometheus (default: none)")
       .Option("--lease", serving.scheduler.lease_seconds,
               "Seconds of silence after which a worker's job goes to another (default: 15)",
@@ -172,6 +193,12 @@ int Main(int argc, char** argv) {
       .Run()
       .Required("--out", a.out, "Where to put them")
       .Json();
+  add("publish", "Upload a finished run's outputs to the Hub", PublishCommand)
+      .Run()
+      .Option("--repo", a.repo, "Such as my-org/{model}-{scheme} (default: the recipe's)")
+      .Set()
+      .Json();
+  DeclareWatch(*app.add_subcommand("watch", "Quantize new releases every night"), a, chosen);
   add("certify", "Make a cluster's certificate and tokens", CertifyCommand)
       .Required("hosts", a.hosts, "The names or addresses by which the coordinator is reached")
       .Option("--out", a.out, "Where to put them (default: in QUARRY_HOME)");
@@ -214,6 +241,8 @@ int main(int argc, char** argv) {
     return quarry::Main(argc, argv);
   } catch (const quarry::InputError& error) {
     return Report(error, quarry::kExitBadInput);
+  } catch (const quarry::GateFailure& error) {
+    return Report(error, quarry::kExitGate);
   } catch (const quarry::Interruption& error) {
     return Report(error, 128 + quarry::Interrupted());
   } catch (const std::exception& error) {

@@ -24,19 +24,6 @@ void PrintEvent(const char* key, const std::string& subject, const std::string& 
             << std::flush;
 }
 
-// The coordinator that is named or running, or else a private one.
-void WithCoordinator(const Arguments& arguments, const std::function<void(Client&)>& use) {
-  const Home home;
-  if (!arguments.coordinator.empty() || home.AnnouncedAddress()) {
-    Client client(home, arguments.coordinator);
-    return use(client);
-  }
-  const File lock = LockHome(home, /*queues=*/true);
-  const Coordinator coordinator(home, PrivateCoordinator());
-  Client client(home, coordinator.address());
-  use(client);
-}
-
 }  // namespace
 
 File LockHome(const Home& home, bool queues) {
@@ -65,6 +52,19 @@ CoordinatorOptions PrivateCoordinator() {
   // Workers that die are noticed at once, so leases need not run out on a machine that was paused.
   return {.listen = "unix-abstract:quarry-" + RandomHex(16),
           .scheduler = {.lease_seconds = 600, .stall_seconds = INFINITY, .attached = true}};
+}
+
+void WithCoordinator(const Arguments& arguments,
+                     const std::function<void(Client&, Coordinator*)>& use) {
+  const Home home;
+  if (!arguments.coordinator.empty() || home.AnnouncedAddress()) {
+    Client client(home, arguments.coordinator);
+    return use(client, nullptr);
+  }
+  const File lock = LockHome(home, /*queues=*/true);
+  Coordinator coordinator(home, PrivateCoordinator());
+  Client client(home, coordinator.address());
+  use(client, &coordinator);
 }
 
 int CoordinatorCommand(const Arguments& arguments) {
@@ -123,7 +123,8 @@ int GcCommand(const Arguments& arguments) {
   if (arguments.keep_bytes) request.set_keep_bytes(*arguments.keep_bytes);
   request.set_grace_seconds(arguments.grace_seconds);
   proto::CollectReply reply;
-  WithCoordinator(arguments, [&](Client& client) { reply = client.Collect(request); });
+  WithCoordinator(arguments,
+                  [&](Client& client, Coordinator*) { reply = client.Collect(request); });
   std::cout << (arguments.json ? nlohmann::json{{"freed_bytes", reply.freed_bytes()},
                                                 {"kept_bytes", reply.kept_bytes()}}
                                      .dump(2)
@@ -135,7 +136,7 @@ int GcCommand(const Arguments& arguments) {
 }
 
 int BackupCommand(const Arguments& arguments) {
-  WithCoordinator(arguments, [&](Client& client) {
+  WithCoordinator(arguments, [&](Client& client, Coordinator*) {
     ReplaceFile(arguments.file, client.Dump().SerializeAsString(), 0600);
   });
   return 0;

@@ -131,6 +131,13 @@ std::string PlanText(const proto::Plan& plan) {
   for (const std::vector<std::string>& names : Tunings(plan)) {
     if (plan.outputs_size() > 1) summary.push_back({"One tuning", "for " + Join(names)});
   }
+  for (const proto::PlannedOutput& output : plan.outputs()) {
+    if (output.repo().empty()) continue;
+    const bool is_public = recipe.publish().has_private_() && !recipe.publish().private_();
+    summary.push_back(
+        {"Publish", std::format("{} to {}, {}, if KL is at most {}", output.name(), output.repo(),
+                                is_public ? "public" : "private", output.gate().max_kl())});
+  }
   for (const std::string& note : plan.notes()) summary.push_back({"Note", note});
 
   std::string text = FormatTable(summary);
@@ -185,6 +192,8 @@ std::string PlanJson(const proto::Plan& plan) {
          {"iterations", settings.iterations()},
          {"batch_size", settings.batch_size()},
          {"chain", settings.chain() == 0 ? Json("all") : Json(settings.chain())},
+         {"repo", output.repo().empty() ? Json() : Json(output.repo())},
+         {"max_kl", output.gate().has_max_kl() ? Json(output.gate().max_kl()) : Json()},
          {"layers", layers}});
   }
   return json.dump(2) + '\n';

@@ -13,19 +13,15 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "cli/table.h"
+#include "coordinator/report.h"
 
 namespace quarry {
 namespace {
 
-using Json = nlohmann::ordered_json;
 using proto::RunStatus;
 
 constexpr size_t kBarWidth = 40;
 constexpr double kSummarySeconds = 30;
-
-std::string StateName(const RunStatus& status) {
-  return Lower(RunStatus::State_Name(status.state()));
-}
 
 std::string Duration(double seconds) {
   const int64_t whole = std::llround(seconds);
@@ -77,56 +73,6 @@ std::string StageRows(const RunStatus& status) {
   return FormatTable(stages, "  ") + FormatTable(running, "  > ");
 }
 
-uint64_t Bytes(const proto::FinishedOutput& output) {
-  uint64_t bytes = 0;
-  for (const auto& [name, blob] : output.files()) bytes += blob.size();
-  return bytes;
-}
-
-Json Scores(const proto::FinishedOutput& output) {
-  if (output.scores().empty()) return {};
-  std::map<std::string, double> scores(output.scores().begin(), output.scores().end());
-  const bool ran_graph = scores.erase("ran_graph") > 0;
-  Json json = scores;
-  json["scored"] = ran_graph ? "graph" : "weights";
-  return json;
-}
-
-Json Report(const RunStatus& status) {
-  const uint32_t cached = std::max<int64_t>(
-      0, int64_t{status.total_jobs()} - status.executed_jobs() - status.remaining_jobs());
-  Json report = {
-      {"run", status.id()},
-      {"model", status.model()},
-      {"state", StateName(status)},
-      {"jobs",
-       {{"total", status.total_jobs()}, {"executed", status.executed_jobs()}, {"cached", cached}}},
-      {"outputs", Json::array()}};
-  report["notes"] = std::vector<std::string>(status.notes().begin(), status.notes().end());
-  if (status.state() != RunStatus::DONE) report["jobs"]["remaining"] = status.remaining_jobs();
-  if (!status.error().empty()) report["error"] = status.error();
-  if (status.has_seconds_left()) report["seconds_left"] = std::round(status.seconds_left());
-  for (const proto::RunningJob& job : status.running()) {
-    report["running"].push_back({{"job", job.label()},
-                                 {"worker", job.worker()},
-                                 {"fraction", job.fraction()},
-                                 {"loss", job.has_loss() ? Json(job.loss()) : Json()}});
-  }
-  for (const std::string& why : status.waiting()) report["waiting"].push_back(why);
-  for (const proto::ParkedJob& job : status.parked()) {
-    report["parked"].push_back(
-        {{"job", job.label()},
-         {"history", std::vector(job.history().begin(), job.history().end())}});
-  }
-  for (const proto::FinishedOutput& output : status.outputs()) {
-    report["outputs"].push_back({{"name", output.name()},
-                                 {"format", output.format()},
-                                 {"bytes", Bytes(output)},
-                                 {"eval", Scores(output)}});
-  }
-  return report;
-}
-
 }  // namespace
 
 ProgressView::ProgressView()
@@ -144,7 +90,8 @@ void ProgressView::Show(const proto::WatchReply& news) {
   std::string text = Erase();
   for (const std::string& line : news.log()) {
     // The caller reports the error that ends a run.
-    if (&line == &*news.log().rbegin() && !status.error().empty()) break;
+    if (!status.error().empty() && line.ends_with(StateName(status) + ": " + status.error()))
+      continue;
     const bool notable = line.find(" note: ") != std::string::npos ||
                          line.find(": will be re") != std::string::npos ||
                          line.find(": waits: ") != std::string::npos ||
@@ -180,7 +127,7 @@ std::string StatusText(const RunStatus& status) {
     for (const std::string& attempt : job.history()) head.push_back({"", "  " + attempt});
   }
   return FormatTable(head) +
-         (status.state() == RunStatus::DONE ? ResultText(status, {}) : StageRows(status));
+         (status.outputs().empty() ? StageRows(status) : ResultText(status, {}));
 }
 
 std::string RunListText(const proto::RunList& list) {
@@ -191,13 +138,19 @@ std::string RunListText(const proto::RunList& list) {
   return FormatTable(rows);
 }
 
+std::string RunListJson(const proto::RunList& list) {
+  auto runs = nlohmann::ordered_json::array();
+  for (const RunStatus& run : list.runs()) runs.push_back(Report(run));
+  return runs.dump(2) + '\n';
+}
+
 std::string ResultText(const RunStatus& status, const fs::path& folder) {
   const bool scored = !status.outputs(0).scores().empty();
   Table rows = {{"output", "size"}};
   if (scored) rows[0].insert(rows[0].end(), {"perplexity (source)", "KL", "top-1"});
   if (!folder.empty()) rows[0].emplace_back("files");
   for (const proto::FinishedOutput& output : status.outputs()) {
-    auto& row = rows.emplace_back(std::vector{output.name(), FormatBytes(Bytes(output))});
+    auto& row = rows.emplace_back(std::vector{output.name(), FormatBytes(OutputBytes(output))});
     if (const auto& scores = output.scores(); scored) {
       row.push_back(
           std::format("{:.2f} ({:.2f})", scores.at("perplexity"), scores.at("source_perplexity")));
@@ -206,20 +159,23 @@ std::string ResultText(const RunStatus& status, const fs::path& folder) {
     }
     if (!folder.empty()) row.push_back(folder / output.name());
   }
-  std::string text = FormatTable(rows) + std::format("{} of {} jobs executed, the rest cached.",
-                                                     status.executed_jobs(), status.total_jobs());
+  Table more;
+  for (const proto::FinishedOutput& output : status.outputs()) {
+    for (const ScoreLine& line : ScoreLines(output)) {
+      if (line.source.empty() || line.measure == "Perplexity") continue;
+      more.push_back(
+          {output.name(), line.measure, std::format("{} (source {})", line.output, line.source)});
+    }
+    if (!output.published().empty())
+      more.push_back({output.name(), "Published", output.published()});
+  }
+  std::string text = FormatTable(rows) + FormatTable(more) +
+                     std::format("{} of {} jobs executed, the rest cached.", status.executed_jobs(),
+                                 status.total_jobs());
   if (!status.notes().empty())
     text += std::format(" Notes in the report: {}.", status.notes_size());
   if (!folder.empty()) text += " Report: " + Printable(folder / "report.json");
   return text + '\n';
-}
-
-std::string ReportJson(const RunStatus& status) { return Report(status).dump(2) + '\n'; }
-
-std::string RunListJson(const proto::RunList& list) {
-  Json runs = Json::array();
-  for (const RunStatus& run : list.runs()) runs.push_back(Report(run));
-  return runs.dump(2) + '\n';
 }
 
 }  // namespace quarry

@@ -30,11 +30,9 @@ class ProgressView {
 std::string StatusText(const proto::RunStatus& status);
 std::string RunListText(const proto::RunList& list);
 
+std::string RunListJson(const proto::RunList& list);
+
 // Sizes and scores. With a `folder`, also where each output is.
 std::string ResultText(const proto::RunStatus& status, const fs::path& folder);
-
-// The content of report.json, for a run in any state.
-std::string ReportJson(const proto::RunStatus& status);
-std::string RunListJson(const proto::RunList& list);
 
 }  // namespace quarry

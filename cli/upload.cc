@@ -20,7 +20,9 @@ std::vector<std::string> NamesIn(const std::string& path) {
   std::erase_if(names, [](const std::string& name) {
     const bool is_weights =
         name.ends_with(".safetensors") || name.ends_with(".safetensors.index.json");
-    return !IsSideFile(name) && (!is_weights || name.find('/') != std::string::npos);
+    // The card states the licence.
+    return !IsSideFile(name) && name != "README.md" &&
+           (!is_weights || name.find('/') != std::string::npos);
   });
   return names;
 }

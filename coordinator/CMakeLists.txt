@@ -1,18 +1,27 @@
+find_package(nlohmann_json CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(RocksDB CONFIG REQUIRED)
 
 quarry_library(quarry_scheduler
-  SOURCES backup.cc desk.cc job_table.cc roster.cc run_graph.cc scheduler/leases.cc
+  SOURCES backup.cc desk.cc gate.cc job_table.cc roster.cc run_graph.cc scheduler/leases.cc
           scheduler/reports.cc scheduler/runs.cc scheduler/storage.cc
   LINKS quarry_store)
 
+quarry_library(quarry_report
+  SOURCES publish/card.cc report.cc
+  LINKS quarry_recipe nlohmann_json::nlohmann_json)
+
 quarry_library(quarry_planner
   SOURCES plan/eval.cc plan/job_graph.cc plan/layer_rules.cc plan/outputs.cc plan/parts.cc
-          plan/passes.cc plan/planner.cc plan/samples.cc plan/source_model.cc plan/tuning.cc
-  LINKS quarry_formats quarry_scheduler)
+          plan/passes.cc plan/planner.cc plan/publish.cc plan/samples.cc plan/source_model.cc plan/tuning.cc
+  LINKS quarry_formats quarry_report quarry_scheduler)
 
 quarry_library(quarry_coordinator
-  SOURCES access.cc collect.cc coordinator.cc errands.cc metrics.cc receiver.cc rocks_ledger.cc
-          service.cc uploads.cc
+  SOURCES access.cc collect.cc coordinator.cc errands.cc metrics.cc publish/credentials.cc
+          publish/publisher.cc publish/redact.cc receiver.cc rocks_ledger.cc service.cc uploads.cc
+          watch/pass.cc watch/records.cc watch/rules.cc watch/schedule.cc watch/summary.cc
+          watch/watcher.cc
   LINKS quarry_outcome quarry_planner quarry_recipe quarry_rpc quarry_s3 OpenSSL::SSL
         RocksDB::rocksdb-shared)
+set_source_files_properties(watch/pass.cc PROPERTIES
+  COMPILE_DEFINITIONS QUARRY_VERSION="${PROJECT_VERSION}")

@@ -17,6 +17,7 @@
 #include "coordinator/metrics.h"
 #include "coordinator/plan/planner.h"
 #include "coordinator/service.h"
+#include "recipe/recipe.h"
 #include "rpc/secrets.h"
 #include "rpc/transport.h"
 #include "store/s3_store.h"
@@ -26,6 +27,7 @@ namespace quarry {
 namespace {
 
 constexpr int kFetchers = 3;
+constexpr int kPublishers = 2;
 constexpr int kMessageBytes = 4 << 20;
 
 // No worker of this version could finish the plans of another.
@@ -58,7 +60,7 @@ std::unique_ptr<Store> OpenStore(const Home& home, std::string location, Ledger&
   return store;
 }
 
-std::shared_ptr<grpc::ServerCredentials> Credentials(const CoordinatorOptions& options) {
+std::shared_ptr<grpc::ServerCredentials> Transport(const CoordinatorOptions& options) {
   if (IsLocal(options.listen)) return grpc::InsecureServerCredentials();
   if (!fs::exists(options.secrets / kCertificateFile)) {
     throw InputError(
@@ -102,7 +104,12 @@ struct Coordinator::Parts {
                      : nullptr),
         scheduler(*ledger, *store, NowSeconds, options.scheduler),
         desk(scheduler, NowSeconds),
-        service({desk, access, *store, receiver.get(), uploads, home.root(),
+        publisher(
+            desk, *store, home,
+            (options.secrets.empty() ? home.secrets() : options.secrets) / kHubCredentialsFile),
+        watcher(desk, publisher, home),
+        service({desk, access, *store, receiver.get(), uploads, publisher, watcher,
+                 options.scheduler.attached, home.root(),
                  std::min(3.0, options.scheduler.lease_seconds / 3)}) {}
   Parts(const Parts&) = delete;
   Parts& operator=(const Parts&) = delete;
@@ -110,6 +117,7 @@ struct Coordinator::Parts {
   // Once the desk is closed, nothing waits for it.
   ~Parts() {
     clerk = {};
+    for (std::jthread& helper : helpers) helper.request_stop();
     if (server) server->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(100));
   }
 
@@ -120,6 +128,8 @@ struct Coordinator::Parts {
   std::unique_ptr<Receiver> receiver;
   Scheduler scheduler;
   Desk desk;
+  Publisher publisher;
+  Watcher watcher;
   Service service;
   std::unique_ptr<grpc::Server> server;
   std::string address;
@@ -131,12 +141,16 @@ struct Coordinator::Parts {
 Coordinator::Coordinator(const Home& home, const CoordinatorOptions& options) {
   SilenceGrpc();
   const std::string& address = options.listen;
-  const auto credentials = Credentials(options);
+  const auto credentials = Transport(options);
   parts_ = std::make_unique<Parts>(home, options);
   Parts& p = *parts_;
   ReplanOutdatedRuns(p.scheduler, home.root());
   p.scheduler.Commit();
   p.clerk = std::jthread(std::bind_front(&Desk::Serve, &p.desk));
+
+  // The Hub may be away just now, and each pass checks the token anyway.
+  for (const fs::path& file : options.watches)
+    p.watcher.Add(LoadWatch(file, {}), /*asks_hub=*/false);
 
   grpc::EnableDefaultHealthCheckService(true);
   grpc::ServerBuilder builder;
@@ -161,6 +175,12 @@ Coordinator::Coordinator(const Home& home, const CoordinatorOptions& options) {
   for (int i = 1; i <= kFetchers; ++i)
     p.helpers.emplace_back(RunErrands, std::ref(p.desk), FetchErrands(),
                            std::format("coordinator:{}", i));
+  for (int i = 1; i <= kPublishers; ++i)
+    p.helpers.emplace_back(RunErrands, std::ref(p.desk), p.publisher.errands(),
+                           std::format("publisher:{}", i));
+  p.helpers.emplace_back(std::bind_front(&Publisher::SendLogs, &p.publisher));
+  if (!options.scheduler.attached)
+    p.helpers.emplace_back(std::bind_front(&Watcher::Serve, &p.watcher));
   p.helpers.emplace_back(CollectHourly, std::ref(p.desk), std::cref(*p.store), std::ref(p.uploads));
 }
 

@@ -24,6 +24,8 @@ struct CoordinatorOptions {
   std::string store;
   // What submitters' recipes may name.
   std::vector<fs::path> roots;
+  // Files of watches to add.
+  std::vector<fs::path> watches;
   SchedulerOptions scheduler;
 };
 

@@ -65,7 +65,8 @@ RunGraph::RunGraph(proto::Plan plan, const std::function<JobState(const std::str
 
 void RunGraph::WantOutputs(int change) {
   for (const proto::PlannedOutput& output : plan_.outputs()) {
-    for (const std::string& key : {output.assemble_key(), output.score_key()}) {
+    for (const std::string& key :
+         {output.assemble_key(), output.score_key(), output.publish_key(), plan_.passage_key()}) {
       if (key.empty()) continue;
       nodes_[index_.at(key)].wanted_by += change;
       Refresh(index_.at(key));

@@ -48,6 +48,8 @@ struct Census {
   uint64_t failed = 0;
 };
 
+std::string NewRunId();
+
 // Decides which worker does which job. A state machine over its ledger and clock, with no threads
 // or network of its own. What a method changes or returns may be told to others only after Commit.
 // An unknown run id is an InputError. Its parts are in scheduler/.
@@ -77,6 +79,17 @@ class Scheduler {
   // Null if no running run needs the job.
   const proto::Job* FindPending(const std::string& key) const;
   std::vector<std::string> RunIds() const;
+  // Null if there is none.
+  const proto::JobResult* FindResult(const std::string& key) const;
+
+  // The failed runs whose logs are to be uploaded, until LogSent tells what became of that.
+  const std::set<std::string>& unsent_logs() const { return unsent_logs_; }
+  void LogSent(const std::string& id, const std::string& outcome);
+
+  // Records of others, which share the scheduler's commits. Scan commits first.
+
+  void Put(const std::string& key, std::optional<std::string> value);
+  void Scan(const std::string& prefix, const Ledger::Visitor& visit);
 
   // Leases.
 
@@ -139,7 +152,9 @@ class Scheduler {
   uint64_t Activate(const std::string& id, proto::Plan plan);
   void Deactivate(const std::string& id);
   void FailRuns(const std::string& key, const std::string& error);
-  void EndRun(const std::string& id, proto::RunStatus::State state, const std::string& error);
+  // A run whose jobs are done fails all the same if an output fails its gate.
+  void EndRun(const std::string& id, proto::RunStatus::State state, std::string error);
+  void ListOutputs(const proto::Plan& plan, proto::RunStatus& status) const;
   // Draws the consequences of a change.
   void Settle();
   void Release(const RunGraph::Leftovers& leftovers);
@@ -164,6 +179,8 @@ class Scheduler {
   void Note(const std::string& id, const std::string& line);
   // Writes "LABEL: text" to the log of every run that needs the job.
   void NoteJob(const std::string& key, const std::string& text);
+  // Before those logs name a worker, so that published copies can leave it out.
+  void NameWorker(const std::string& key, const std::string& worker);
 
   Ledger& ledger_;
   const Store& store_;
@@ -176,6 +193,7 @@ class Scheduler {
   std::map<std::string, ActiveRun> active_;
   // The jobs of submitted runs, while those wait for their coordinator.
   std::set<std::string> dormant_;
+  std::set<std::string> unsent_logs_;
   // Since the last commit.
   std::set<std::string> changed_runs_;
   // By job key.

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "coordinator/collect.h"
 #include "coordinator/plan/planner.h"
+#include "coordinator/report.h"
 #include "hub/dataset_pieces.h"
 #include "recipe/recipe.h"
 
@@ -19,6 +20,27 @@ constexpr double kLongestWatch = 1;
 void CheckDigests(const proto::JobResult& result) {
   for (const auto& [name, blob] : result.files()) BlobName(blob);
   for (const auto& [key, made] : result.by_products()) CheckDigests(made);
+}
+
+// An InputError unless the plan's outputs are those that the run made, and still stored.
+void RequireOutputs(const Scheduler& scheduler, const proto::RunStatus& run,
+                    const proto::Plan& plan) {
+  for (const proto::PlannedOutput& planned : plan.outputs()) {
+    const proto::JobResult* stored = scheduler.FindResult(planned.assemble_key());
+    const auto is_it = [&](const proto::FinishedOutput& made) {
+      return std::ranges::all_of(made.files(), [&](const auto& file) {
+        const auto found = stored->files().find(file.first);
+        return found != stored->files().end() && found->second.digest() == file.second.digest();
+      });
+    };
+    if (stored != nullptr && (run.outputs().empty() || std::ranges::any_of(run.outputs(), is_it)))
+      continue;
+    throw InputError(
+        "run {} has no output '{}' to publish: it did not finish, its files were freed, or its "
+        "model, its "
+        "settings or Quarry have changed since; add 'publish' to its recipe and run that",
+        run.id(), planned.name());
+  }
 }
 
 grpc::Status ToStatus(const std::exception_ptr& thrown) {
@@ -102,7 +124,10 @@ proto::Plan Service::Plan(const proto::SubmitRequest& request, Role role,
           *path);
     }
   }
-  return MakePlan(recipe, b_.home);
+  b_.publisher.Authorize(recipe, role == kOperator);
+  proto::Plan plan = MakePlan(recipe, b_.home);
+  b_.publisher.Check(plan);
+  return plan;
 }
 
 grpc::Status Service::Submit(Context* context, const proto::SubmitRequest* request,
@@ -134,6 +159,7 @@ grpc::Status Service::Resume(Context* context, const proto::SubmitRequest* reque
     }
     proto::Plan plan = Plan(*request, role, record.recipe());
     b_.desk.Call([&](Scheduler& scheduler) {
+      if (request->keep_outputs()) RequireOutputs(scheduler, record.status(), plan);
       scheduler.Start(request->id(), std::move(plan),
                       request->has_urgency() ? request->urgency() : record.urgency());
       *reply = scheduler.Status(request->id());
@@ -172,8 +198,7 @@ grpc::Status Service::Watch(Context* context, const proto::WatchRequest* request
   return Serve(*context, {kSubmitter}, [&](Role) {
     const std::string& id = request->id();
     const auto report = [&](Scheduler& scheduler, bool is_last) {
-      if (!is_last && scheduler.GetRun(id).status().state() == proto::RunStatus::RUNNING)
-        return false;
+      if (!is_last && !HasEnded(scheduler.GetRun(id).status())) return false;
       *reply->mutable_status() = scheduler.Status(id);
       for (std::string& line : scheduler.Log(id, request->log_lines()))
         reply->add_log(std::move(line));
@@ -181,6 +206,11 @@ grpc::Status Service::Watch(Context* context, const proto::WatchRequest* request
     };
     b_.desk.Await(report, std::min(kLongestWatch, request->wait_ms() / 1000.0));
   });
+}
+
+grpc::Status Service::ListWatches(Context* context, const proto::Nothing* /*request*/,
+                                  proto::WatchList* reply) {
+  return Serve(*context, {kSubmitter}, [&](Role) { *reply = b_.watcher.List(); });
 }
 
 grpc::Status Service::ReadBlob(Context* context, const proto::ReadBlobRequest* request,
@@ -265,6 +295,26 @@ grpc::Status Service::ReadSource(Context* context, const proto::ReadSourceReques
     const File file = File::Open(source.path());
     const uint64_t offset = std::min(request->offset(), file.size());
     reply->set_data(file.ReadString(offset, std::min(kChunkBytes, file.size() - offset)));
+  });
+}
+
+grpc::Status Service::AddWatch(Context* context, const proto::Watch* request,
+                               proto::WatchStatus* reply) {
+  return Serve(*context, {}, [&](Role) { *reply = b_.watcher.Add(*request, /*asks_hub=*/true); });
+}
+
+grpc::Status Service::RemoveWatch(Context* context, const proto::WatchName* request,
+                                  proto::Nothing* /*reply*/) {
+  return Serve(*context, {}, [&](Role) { b_.watcher.Remove(request->name()); });
+}
+
+grpc::Status Service::PassNow(Context* context, const proto::PassRequest* request,
+                              proto::WatchList* reply) {
+  return Serve(*context, {}, [&](Role) {
+    if (b_.is_private && !request->dry_run())
+      throw InputError(
+          "a watch's runs need a coordinator; start `quarry coordinator`, or add --dry-run");
+    *reply = b_.watcher.PassNow(*request);
   });
 }
 

@@ -9,6 +9,7 @@
 #include "coordinator/access.h"
 #include "coordinator/desk.h"
 #include "coordinator/uploads.h"
+#include "coordinator/watch/watcher.h"
 #include "proto/service.grpc.pb.h"
 
 namespace quarry {
@@ -21,6 +22,10 @@ struct Backend {
   // Null unless blobs are streamed through the coordinator.
   Receiver* receiver;
   Uploads& uploads;
+  const Publisher& publisher;
+  Watcher& watcher;
+  // It ends with the command that it serves.
+  bool is_private;
   fs::path home;
   // How long a claim may wait for a job.
   double claim_seconds;
@@ -53,6 +58,8 @@ class Service final : public GeneratedService {
   Status ListRuns(Context* context, const proto::Nothing* request, proto::RunList* reply) override;
   Status Watch(Context* context, const proto::WatchRequest* request,
                proto::WatchReply* reply) override;
+  Status ListWatches(Context* context, const proto::Nothing* request,
+                     proto::WatchList* reply) override;
   Status ReadBlob(Context* context, const proto::ReadBlobRequest* request,
                   proto::Chunk* reply) override;
   Status WriteBlob(Context* context, const proto::WriteBlobRequest* request,
@@ -66,6 +73,12 @@ class Service final : public GeneratedService {
                   proto::LeaseReply* reply) override;
   Status ReadSource(Context* context, const proto::ReadSourceRequest* request,
                     proto::Chunk* reply) override;
+  Status AddWatch(Context* context, const proto::Watch* request,
+                  proto::WatchStatus* reply) override;
+  Status RemoveWatch(Context* context, const proto::WatchName* request,
+                     proto::Nothing* reply) override;
+  Status PassNow(Context* context, const proto::PassRequest* request,
+                 proto::WatchList* reply) override;
   Status Collect(Context* context, const proto::CollectRequest* request,
                  proto::CollectReply* reply) override;
   Status Dump(Context* context, const proto::Nothing* request, proto::Backup* reply) override;
@@ -76,7 +89,8 @@ class Service final : public GeneratedService {
                const std::function<void(Role)>& handle) const;
   Reactor* ServeWorker(Callback& context, Desk::Request request) const;
 
-  // With its uploads in place. Uploads that `earlier` names may be named again.
+  // With its uploads in place, and its right to publish checked. Uploads that `earlier` names may
+  // be named again.
   proto::Plan Plan(const proto::SubmitRequest& request, Role role, proto::Recipe earlier) const;
 
   Backend b_;

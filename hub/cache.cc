@@ -199,6 +199,19 @@ void LinkIntoSnapshot(const proto::HubRevision& revision, const proto::SourceFil
   });
 }
 
+void RemoveFromCache(const fs::path& blob) {
+  TryWriting([&] {
+    std::vector<fs::path> links;
+    for (const fs::directory_entry& entry :
+         fs::recursive_directory_iterator(blob.parent_path().parent_path())) {
+      if (entry.is_symlink() && fs::read_symlink(entry).filename() == blob.filename())
+        links.push_back(entry);
+    }
+    for (const fs::path& link : links) fs::remove(link);
+    fs::remove(blob);
+  });
+}
+
 void Fetch(const proto::HubRevision& revision, proto::SourceFile file, const DigestMemo& digests,
            const std::function<void(double)>& progress) {
   const fs::path blobs = fs::path(file.path()).parent_path();

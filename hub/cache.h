@@ -28,6 +28,9 @@ fs::path BlobPath(const proto::HubRevision& revision, const HubFile& file);
 // Lets the Python tools find a file that is in the cache.
 void LinkIntoSnapshot(const proto::HubRevision& revision, const proto::SourceFile& file);
 
+// Takes a blob out, with the links to it. It need not be there.
+void RemoveFromCache(const fs::path& blob);
+
 // Brings the file to `file.path` unless it is there intact. Goes on with a part that an earlier
 // process left, and checks the digest before anyone can see the file.
 void Fetch(const proto::HubRevision& revision, proto::SourceFile file, const DigestMemo& digests,

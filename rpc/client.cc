@@ -184,6 +184,24 @@ proto::WatchReply Client::Watch(const std::string& id, uint64_t log_lines, milli
   return connection_->Call(&Stub::AsyncWatch, request, /*may_drop=*/false);
 }
 
+proto::WatchList Client::ListWatches() {
+  return connection_->Call(&Stub::AsyncListWatches, proto::Nothing(), /*may_drop=*/true);
+}
+
+proto::WatchStatus Client::AddWatch(const proto::Watch& watch) {
+  return connection_->Call(&Stub::AsyncAddWatch, watch, /*may_drop=*/true, kPlanLimit);
+}
+
+void Client::RemoveWatch(const std::string& name) {
+  proto::WatchName request;
+  request.set_name(name);
+  connection_->Call(&Stub::AsyncRemoveWatch, request, /*may_drop=*/true, kPlanLimit);
+}
+
+proto::WatchList Client::PassNow(const proto::PassRequest& request) {
+  return connection_->Call(&Stub::AsyncPassNow, request, /*may_drop=*/true, kPlanLimit);
+}
+
 proto::CollectReply Client::Collect(const proto::CollectRequest& request) {
   return connection_->Call(&Stub::AsyncCollect, request, /*may_drop=*/true, kPlanLimit);
 }
@@ -246,7 +264,9 @@ void Client::WriteBlob(const fs::path& path, const proto::Blob& blob, bool is_up
     else
       read(reply.offset(), data);
     request.set_offset(reply.offset());
-    reading = std::async(std::launch::async, read, reply.offset() + data.size(), std::ref(ahead));
+    const uint64_t next = reply.offset() + data.size();
+    reading = std::async(next < blob.size() ? std::launch::async : std::launch::deferred, read,
+                         next, std::ref(ahead));
     persist([&] { reply = connection_->Call(&Stub::AsyncWriteBlob, request, /*may_drop=*/false); });
   }
 }

@@ -41,6 +41,10 @@ class Client {
   proto::RunList ListRuns();
   proto::WatchReply Watch(const std::string& id, uint64_t log_lines,
                           std::chrono::milliseconds wait);
+  proto::WatchList ListWatches();
+  proto::WatchStatus AddWatch(const proto::Watch& watch);
+  void RemoveWatch(const std::string& name);
+  proto::WatchList PassNow(const proto::PassRequest& request);
   proto::CollectReply Collect(const proto::CollectRequest& request);
   proto::Backup Dump();
   void Ping();

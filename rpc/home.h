@@ -20,6 +20,8 @@ class Home {
   fs::path store() const { return root_ / "store"; }
   fs::path uploads() const { return root_ / "uploads"; }
   fs::path secrets() const { return root_ / "secrets"; }
+  fs::path publishing() const { return root_ / "publishing"; }
+  fs::path webhooks() const { return root_ / "webhooks"; }
   fs::path cache() const { return root_ / "cache"; }
 
   // Makes this process the home's one coordinator, until the file is closed. Nothing if another is.

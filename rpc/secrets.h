@@ -13,8 +13,10 @@ inline constexpr const char* kKeyFile = "key.pem";
 inline constexpr const char* kWorkerTokenFile = "worker.token";
 inline constexpr const char* kSubmitterTokenFile = "submitter.token";
 inline constexpr const char* kMonitorTokenFile = "monitor.token";
+// The operator writes this one; see proto/credentials.proto.
+inline constexpr const char* kHubCredentialsFile = "hub.yaml";
 
-// Writes them all, for a coordinator that is reached by these DNS names or addresses. An InputError
+// Writes the rest, for a coordinator that is reached by these DNS names or addresses. An InputError
 // if the folder has any of them already.
 void MakeSecrets(const fs::path& folder, std::span<const std::string> hosts);
 

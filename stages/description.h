@@ -19,6 +19,7 @@ struct StageDescription {
 };
 
 inline constexpr StageDescription kFetchStage{"fetch", 1};
+inline constexpr StageDescription kPublishStage{"publish", 1};
 inline constexpr StageDescription kCheckStage{"check", 2};
 inline constexpr StageDescription kCalibrateStage{"calibrate", 1};
 inline constexpr StageDescription kSampleStage{"sample", 4, true};
@@ -38,7 +39,7 @@ inline constexpr StageDescription kEvalStage{"eval", 3, true};
 inline constexpr StageDescription kScoreStage{"score", 3, true};
 
 // Those that the coordinator runs.
-inline constexpr std::array kCoordinatorStages = {kFetchStage};
+inline constexpr std::array kCoordinatorStages = {kFetchStage, kPublishStage};
 
 // Those that workers run.
 inline constexpr std::array kStages = {

@@ -1,6 +1,7 @@
 quarry_test(system_test
   SOURCES unit/base_test.cc unit/cluster_test.cc unit/durability_test.cc unit/formats_test.cc
-          unit/history_test.cc unit/job_key_test.cc unit/ledger_test.cc unit/scheduler_test.cc
+          unit/history_test.cc unit/job_key_test.cc unit/ledger_test.cc unit/publishing_test.cc
+          unit/scheduler_test.cc
           unit/service_test.cc unit/sharing_test.cc
   LINKS quarry_coordinator quarry_simulation)
 set_source_files_properties(unit/history_test.cc PROPERTIES COMPILE_OPTIONS -O2)

@@ -129,10 +129,10 @@ void Supply::SendState(const proto::Blob& blob) {
 
 void Supply::Send(const proto::JobResult& result) {
   std::set<std::string> done;
-  for (const auto& [input, given] : assignment_.inputs()) {
-    // In a shared store, a kept input is there too, but this worker has not made it.
-    for (const auto& [name, blob] : given.files()) {
-      if (is_shared_) done.insert(blob.digest());
+  // In a shared store, a kept input is there too, but this worker has not made it.
+  if (is_shared_) {
+    for (const auto& [input, given] : assignment_.inputs()) {
+      for (const auto& [name, blob] : given.files()) done.insert(blob.digest());
     }
   }
   for (const auto& [name, blob] : result.files()) {

@@ -68,6 +68,9 @@ std::string EncodeValue(const Message& message, const FieldDescriptor* field, in
     case FieldDescriptor::CPPTYPE_INT64:
       return std::to_string(one ? r.GetInt64(message, field)
                                 : r.GetRepeatedInt64(message, field, index));
+    case FieldDescriptor::CPPTYPE_DOUBLE:
+      return std::format(
+          "{}", one ? r.GetDouble(message, field) : r.GetRepeatedDouble(message, field, index));
     default:
       throw std::logic_error(std::string(field->full_name()) + " has no encoding in job keys");
   }
@@ -120,7 +123,7 @@ std::string JobGraph::Add(const StageDescription& stage, const Message& settings
   for (const auto& [path, file] : sources) {
     if (missing_.contains(path)) waiting.after.push_back(AddFetch(file));
   }
-  std::string key = Append(stage, settings, waiting, /*uncached=*/false);
+  std::string key = Append(stage, settings, waiting, /*uncached=*/stage == kPublishStage);
   proto::Job& job = *jobs_.at(key);
   job.clear_sources();
   for (const auto& [path, file] : sources) *job.add_sources() = file;

@@ -7,6 +7,7 @@
 #include "coordinator/plan/job_graph.h"
 #include "coordinator/plan/outputs.h"
 #include "coordinator/plan/passes.h"
+#include "coordinator/plan/publish.h"
 #include "coordinator/plan/samples.h"
 #include "coordinator/plan/source_model.h"
 #include "coordinator/plan/tuning.h"
@@ -28,6 +29,7 @@ class Planner final : OutputJobs {
         samples_(recipe_, model_, digests_, graph_),
         passes_(model_, samples_, graph_, checks_) {
     recipe_.set_model(model_.name());
+    PrepareGate(recipe_, architecture_);
     std::vector<std::string> notes;
     outputs_ = ResolveOutputs(recipe_, model_.checkpoint(), notes);
     NoteOddTensors(notes);
@@ -61,8 +63,10 @@ class Planner final : OutputJobs {
       outputs_[i].planned.set_bytes(folder.bytes);
       if (!outputs_[i].method->weighs) outputs_[i].planned.set_tuning(NumberTuning(tuned[i]));
       if (!recipe_.skip_eval()) scores.Add(outputs_[i], Samples(Purpose::kEval));
-      *plan_.add_outputs() = outputs_[i].planned;
     }
+
+    PlanPublishing(outputs_, model_, graph_, plan_);
+    for (const ResolvedOutput& output : outputs_) *plan_.add_outputs() = output.planned;
 
     plan_.set_boundary_bytes(std::max(calibrates ? passes_.Bytes(Purpose::kCalibration) : 0,
                                       recipe_.skip_eval() ? 0 : passes_.Bytes(Purpose::kEval)));

@@ -19,6 +19,8 @@ class SourceModel {
 
   // With a Hub model pinned to its commit.
   const std::string& name() const { return folder_.location; }
+  // Nothing for a folder.
+  std::optional<proto::HubRevision> revision() const { return source_->revision(); }
   const Checkpoint& checkpoint() const { return checkpoint_; }
   const ModelConfig& config() const { return checkpoint_.config; }
   const Architecture& architecture() const { return checkpoint_.config.architecture; }

@@ -7,6 +7,14 @@
 #include "coordinator/scheduler.h"
 
 namespace quarry {
+namespace {
+
+void AvoidWorker(proto::AttemptRecord& attempts) {
+  if (std::ranges::count(attempts.failed_on(), attempts.worker()) == 0)
+    attempts.add_failed_on(attempts.worker());
+}
+
+}  // namespace
 
 bool Scheduler::HasReadyJobs() const {
   return std::ranges::any_of(active_, [](const auto& run) { return run.second.graph.ready() > 0; });
@@ -132,8 +140,8 @@ bool Scheduler::Finish(const std::string& key, uint64_t token, const proto::Outc
         std::format("worker {} has no room: {}", lease->second.worker, outcome.no_room());
     if (lacking_room_.insert_or_assign(key, why).second) NoteJob(key, "will be retried: " + why);
     proto::AttemptRecord attempts = jobs_.Attempts(key);
-    if (std::ranges::count(attempts.failed_on(), attempts.worker()) == 0)
-      attempts.add_failed_on(attempts.worker());
+    NameWorker(key, attempts.worker());
+    AvoidWorker(attempts);
     jobs_.SetAttempts(key, attempts);
     EndLease(key);
   } else if (outcome.has_out_of_memory()) {
@@ -210,6 +218,7 @@ void Scheduler::Blame(const std::string& key) {
       continue;
     if (++worker->strikes < options_.max_strikes || worker->aside_until > 0) continue;
     worker->aside_until = clock_() + options_.aside_seconds;
+    NameWorker(key, name);
     NoteJob(key, std::format("worker {} is set aside for {:.0f} s, as it fails jobs that others do",
                              name, options_.aside_seconds));
   }
@@ -228,10 +237,8 @@ void Scheduler::Charge(const std::string& key, Fault kind, const std::string& me
   }
   attempts.add_history(
       kind == Fault::kLostWorker ? message : std::format("on {}: {}", attempts.worker(), message));
-  if (kind != Fault::kLostWorker &&
-      std::ranges::count(attempts.failed_on(), attempts.worker()) == 0) {
-    attempts.add_failed_on(attempts.worker());
-  }
+  NameWorker(key, attempts.worker());
+  if (kind != Fault::kLostWorker) AvoidWorker(attempts);
   // A failure on a worker that has shown nothing better says little about the job.
   Worker* worker = roster_.Find(attempts.worker());
   const bool is_suspect =

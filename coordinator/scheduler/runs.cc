@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <chrono>
 
+#include "base/digest.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "coordinator/gate.h"
 #include "coordinator/scheduler.h"
 
 namespace quarry {
@@ -25,6 +27,11 @@ std::vector<std::string> Keys(const Map& map) {
 
 }  // namespace
 
+std::string NewRunId() {
+  const auto now = std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
+  return std::format("{:%Y%m%d-%H%M%S}-{}", now, RandomHex(3));
+}
+
 Scheduler::Scheduler(Ledger& ledger, const Store& store, Clock clock, SchedulerOptions options)
     : ledger_(ledger),
       store_(store),
@@ -43,6 +50,7 @@ void Scheduler::Load() {
                [&](auto&, const std::string& value) { last_token_ = std::stoull(value); });
   ledger_.Scan("run/", "", [&](const std::string& id, const std::string& value) {
     runs_[id] = ParseRecord<proto::RunRecord>(value);
+    if (runs_[id].status().sending_log()) unsent_logs_.insert(id);
   });
   // Their workers may have lived on, so each gets a full term.
   const double now = clock_();
@@ -134,6 +142,7 @@ void Scheduler::Start(const std::string& id, proto::Plan given, const proto::Urg
   *record.mutable_urgency() = urgency;
   record.set_attached(options_.attached);
   RunStatus& status = *record.mutable_status() = {};
+  unsent_logs_.erase(id);
   status.set_id(id);
   status.set_model(plan.recipe().model());
   status.set_total_jobs(plan.jobs_size());
@@ -182,6 +191,17 @@ const proto::Plan* Scheduler::FindPlan(const std::string& id) const {
 
 std::vector<std::string> Scheduler::RunIds() const { return Keys(runs_); }
 
+const proto::JobResult* Scheduler::FindResult(const std::string& key) const {
+  const proto::ResultRecord* record = jobs_.Result(key);
+  return record == nullptr ? nullptr : &record->result();
+}
+
+void Scheduler::LogSent(const std::string& id, const std::string& outcome) {
+  if (unsent_logs_.erase(id) == 0) return;
+  Change(id).mutable_status()->clear_sending_log();
+  Note(id, "note: " + outcome);
+}
+
 const proto::Job* Scheduler::FindPending(const std::string& key) const {
   for (const auto& [id, run] : active_) {
     if (const proto::Job* job = run.graph.FindPending(key)) return job;
@@ -199,10 +219,27 @@ void Scheduler::FailRuns(const std::string& key, const std::string& error) {
   }
 }
 
-void Scheduler::EndRun(const std::string& id, RunStatus::State state, const std::string& error) {
+void Scheduler::ListOutputs(const proto::Plan& plan, RunStatus& status) const {
+  const auto is_made = [&](const std::string& key) {
+    return key.empty() || FindResult(key) != nullptr;
+  };
+  const auto is_scored = [&](const proto::PlannedOutput& output) {
+    return is_made(output.assemble_key()) && is_made(output.score_key());
+  };
+  if (!is_made(plan.passage_key()) || !std::ranges::all_of(plan.outputs(), is_scored)) return;
+  for (const proto::PlannedOutput& planned : plan.outputs()) {
+    proto::FinishedOutput& output = *status.add_outputs() = JudgeOutput(
+        *FindResult(planned.assemble_key()),
+        {FindResult(planned.score_key()), FindResult(plan.passage_key())}, planned.gate());
+    output.set_name(planned.name());
+    output.set_format(planned.format());
+    if (const proto::JobResult* commit = FindResult(planned.publish_key()))
+      output.set_published(commit->url());
+  }
+}
+
+void Scheduler::EndRun(const std::string& id, RunStatus::State state, std::string error) {
   RunStatus status = Status(id);
-  status.set_state(state);
-  status.set_error(error);
   status.clear_running();
   status.clear_waiting();
   status.clear_seconds_left();
@@ -219,16 +256,13 @@ void Scheduler::EndRun(const std::string& id, RunStatus::State state, const std:
       if (seen.insert(note).second) status.add_notes(note);
     }
   }
-  for (const proto::PlannedOutput& planned : plan.outputs()) {
-    if (state != RunStatus::DONE) break;
-    proto::FinishedOutput& output = *status.add_outputs();
-    output.set_name(planned.name());
-    output.set_format(planned.format());
-    *output.mutable_files() = jobs_.Result(planned.assemble_key())->result().files();
-    if (const proto::ResultRecord* score = jobs_.Result(planned.score_key())) {
-      *output.mutable_scores() = score->result().metrics();
-    }
-  }
+  ListOutputs(plan, status);
+  if (state == RunStatus::DONE) error = GateFailures(status);
+  if (state == RunStatus::DONE && !error.empty()) state = RunStatus::FAILED;
+  status.set_state(state);
+  status.set_error(error);
+  status.set_sending_log(state == RunStatus::FAILED && plan.recipe().publish().has_failed_logs());
+  if (status.sending_log()) unsent_logs_.insert(id);
   *Change(id).mutable_status() = status;
   Deactivate(id);
   jobs_.batch()["plan/" + id] = std::nullopt;
@@ -287,6 +321,15 @@ void Scheduler::Note(const std::string& id, const std::string& line) {
 void Scheduler::NoteJob(const std::string& key, const std::string& text) {
   for (const auto& [id, run] : active_) {
     if (const proto::Job* job = run.graph.FindPending(key)) Note(id, job->label() + ": " + text);
+  }
+}
+
+void Scheduler::NameWorker(const std::string& key, const std::string& worker) {
+  for (const auto& [id, run] : active_) {
+    if (run.graph.FindPending(key) != nullptr &&
+        std::ranges::count(runs_.at(id).named_workers(), worker) == 0) {
+      Change(id).add_named_workers(worker);
+    }
   }
 }
 

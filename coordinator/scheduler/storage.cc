@@ -66,10 +66,18 @@ uint64_t Scheduler::Discard(const std::vector<proto::Blob>& blobs) {
   return freed;
 }
 
-proto::Backup Scheduler::Dump() {
+void Scheduler::Put(const std::string& key, std::optional<std::string> value) {
+  jobs_.batch()[key] = std::move(value);
+}
+
+void Scheduler::Scan(const std::string& prefix, const Ledger::Visitor& visit) {
   Commit();
+  ledger_.Scan(prefix, "", visit);
+}
+
+proto::Backup Scheduler::Dump() {
   proto::Backup backup;
-  ledger_.Scan("", "", [&](const std::string& key, const std::string& value) {
+  Scan("", [&](const std::string& key, const std::string& value) {
     (*backup.mutable_records())[key] = value;
   });
   return backup;

@@ -152,6 +152,9 @@ class Format {
   virtual PlannedFolder Plan(const OutputSpec& output, const std::vector<TunedLayers>& tuned,
                              OutputJobs& jobs) const = 0;
 
+  // For a model card, in Markdown: how to load the output from `folder`, which needs no quoting.
+  virtual std::string Usage(const proto::Output& keys, const std::string& folder) const = 0;
+
   virtual std::unique_ptr<PackedModel> Open(const Files& files,
                                             const Architecture& architecture) const = 0;
 };

@@ -1,5 +1,6 @@
 """What deploy/ ships, given to the real programs that read it."""
 
+import base64
 import contextlib
 import copy
 import json
@@ -19,10 +20,15 @@ CHART = ROOT / "deploy/helm/quarry"
 START_WORKERS = ROOT / "deploy/slurm/start-workers"
 
 DEFAULTS = {"image": {"repository": "quarry"}}
+WATCHES = {
+    "nightly": (ROOT / "recipes/nightly.yaml").read_text(),
+    "yearly": {"schedule": "0 0 1 1 *", "sources": [{"author": "a", "max_weights": "8B"}]},
+}
 EVERYTHING = {
     "image": {"repository": "quarry", "tag": "test", "pullSecrets": ["registry"]},
     "secret": "own",
     "hub": {"secret": "hub"},
+    "watches": WATCHES,
     "s3": {"url": "s3://b/p", "endpoint": "http://127.0.0.1:1", "region": "r", "secret": "s3"},
     "service": {"type": "LoadBalancer", "port": 443, "annotations": {"a": "b"}},
     "coordinator": {
@@ -140,7 +146,7 @@ class Pod(Quarry):
         self.env |= {item["name"]: item["value"] for item in self.container["env"]}
         (folder / "var/lib/quarry").mkdir(parents=True)
         (folder / "etc/quarry/secrets").mkdir(parents=True)
-        (secret,) = [volume["secret"] for volume in spec["volumes"] if "secret" in volume]
+        (secret,) = [own["secret"] for own in spec["volumes"] if own["name"] == "secrets"]
         for name in [item["key"] for item in secret.get("items", [])] or secrets.iterdir():
             path = folder / "etc/quarry/secrets" / (secrets / name).name
             shutil.copy(secrets / name, path).chmod(secret["defaultMode"])
@@ -157,8 +163,13 @@ def connect(quarry, secrets, role):
 def test_the_pods_commands_run_a_recipe(host, quarry, recipe, tmp_path):
     secrets = tmp_path / "secrets"
     quarry("certify", "quarry-coordinator.ns.svc", "localhost", "--out", secrets)
-    objects = render(DEFAULTS | {"workers": {"threads": 1}})
+    objects = render(DEFAULTS | {"workers": {"threads": 1}, "watches": WATCHES})
     coordinator = Pod(tmp_path / "c", objects["StatefulSet", "quarry-coordinator"], secrets)
+    (mounted := coordinator.folder / "etc/quarry/watches").mkdir()
+    for name, content in objects["Secret", "quarry-watches"]["data"].items():
+        (mounted / name).write_bytes(base64.b64decode(content))
+    # Its watches may come due, and must then ask nobody.
+    coordinator.env |= {"HF_HUB_OFFLINE": "1"}
     worker = Pod(tmp_path / "w", objects["Deployment", "quarry-worker-cpu"], secrets)
     probe = coordinator.container["livenessProbe"]["exec"]["command"][1:]
 
@@ -170,6 +181,9 @@ def test_the_pods_commands_run_a_recipe(host, quarry, recipe, tmp_path):
     quarry.write(recipe)
     quarry("submit", quarry.recipe, "--wait", timeout=120)
     coordinator(*probe)
+    assert [own["name"] for own in json.loads(quarry("watch", "list", "--json").stdout)] == [
+        *WATCHES
+    ]
 
     for process in quarry.started:
         process.terminate()

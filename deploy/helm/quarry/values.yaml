@@ -15,6 +15,9 @@ hub:
   # An existing Secret with the key HF_TOKEN. Only the coordinator gets it.
   secret: ""
 
+# By name, each as keys or as the text of a file: --set-file watches.nightly=recipes/nightly.yaml
+watches: {}
+
 s3:
   # s3://BUCKET/PREFIX. Without it, blobs stay on the coordinator's volume.
   url: ""

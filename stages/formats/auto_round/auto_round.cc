@@ -25,6 +25,10 @@ class AutoRound final : public CheckpointFormat {
   std::string_view name() const override { return "auto_round"; }
   uint32_t version() const override { return 2; }
 
+  std::string Usage(const proto::Output& /*keys*/, const std::string& folder) const override {
+    return WithTransformers("auto-round", folder);
+  }
+
   std::string ChooseLayout(const Architecture& architecture, const LayerGrids& layers,
                            std::set<std::string>& notes) const override {
     RefuseFloats(layers);

@@ -75,6 +75,10 @@ class Awq final : public CheckpointFormat {
   std::string_view name() const override { return "awq"; }
   uint32_t version() const override { return 1; }
 
+  std::string Usage(const proto::Output& /*keys*/, const std::string& folder) const override {
+    return WithGptqModel(folder);
+  }
+
   std::string ChooseLayout(const Architecture& architecture, const LayerGrids& layers,
                            std::set<std::string>& notes) const override {
     RefuseFloats(layers);

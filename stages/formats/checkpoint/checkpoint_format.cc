@@ -75,6 +75,31 @@ void Correct(const Modules& modules, const TensorIndex& tensors, json& config) {
 
 }  // namespace
 
+std::string CheckpointFormat::WithTransformers(std::string_view package,
+                                               const std::string& folder) {
+  return std::format(R"(With `transformers` and `{}` installed:
+
+```python
+from transformers import AutoModelForCausalLM
+
+model = AutoModelForCausalLM.from_pretrained("{}")
+```
+)",
+                     package, folder);
+}
+
+std::string CheckpointFormat::WithGptqModel(const std::string& folder) {
+  return std::format(R"(With `gptqmodel` installed:
+
+```python
+from gptqmodel import GPTQModel
+
+model = GPTQModel.load("{}")  # With backend="torch" for mixed bits on a CPU.
+```
+)",
+                     folder);
+}
+
 const CheckpointFormat& FindCheckpointFormat(std::string_view name) {
   return dynamic_cast<const CheckpointFormat&>(FindFormat(name));
 }

@@ -53,6 +53,9 @@ class CheckpointFormat : public Format {
               std::string_view advice) const;
   void RefuseFloats(const LayerGrids& layers) const;
   void NoteRenamedExperts(const Architecture& architecture, std::set<std::string>& notes) const;
+  // For Usage.
+  static std::string WithTransformers(std::string_view package, const std::string& folder);
+  static std::string WithGptqModel(const std::string& folder);
   // For formats that transformers loads through GPTQModel, but only at their plainest.
   void CheckForGptqModel(const Architecture& architecture, const LayerGrids& layers, bool mixed,
                          std::set<std::string>& notes) const;

@@ -37,6 +37,10 @@ class CompressedTensors final : public CheckpointFormat {
   std::string_view name() const override { return "compressed_tensors"; }
   uint32_t version() const override { return 1; }
 
+  std::string Usage(const proto::Output& /*keys*/, const std::string& folder) const override {
+    return WithTransformers("compressed-tensors", folder);
+  }
+
   // transformers decodes all experts by one scheme, and from their codes and scales alone.
   std::string ChooseLayout(const Architecture& a, const LayerGrids& layers,
                            std::set<std::string>& notes) const override {

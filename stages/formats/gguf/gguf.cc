@@ -37,10 +37,18 @@ StoredTensor Concatenate(const std::vector<fs::path>& paths) {
   return {.path = paths.front(), .decoder = std::make_shared<TensorDecoder>(read)};
 }
 
+// Tools that download from the Hub choose a file by the type in its name.
+std::string FileName(const FileType& type) { return std::format("model-{}.gguf", type.name); }
+
 class Gguf final : public table::TableFormat {
  public:
   std::string_view name() const override { return "gguf"; }
   std::vector<std::string> keys() const override { return {"type", "context_window_size", "mtp"}; }
+
+  std::string Usage(const proto::Output& keys, const std::string& folder) const override {
+    return std::format("With llama.cpp:\n\n```sh\nllama-cli -m {}/{}\n```\n", folder,
+                       FileName(FindFileType(keys.type())));
+  }
 
   std::string ChooseType(const proto::Output& keys, const Grid& wanted) const override {
     if (keys.has_type()) return std::string(FindFileType(keys.type()).name);
@@ -107,8 +115,7 @@ class Gguf final : public table::TableFormat {
     SetModelKeys(joined.keys, joined.config, header);
     SetTokenizerKeys(joined.files, joined.config.architecture.vocabulary, header);
 
-    // Tools that download from the Hub choose a file by the type in its name.
-    const std::string file = std::format("model-{}.gguf", type.name);
+    const std::string file = FileName(type);
     for (size_t i = 0; i < joined.parts.size(); ++i) {
       job.Keep(PieceName(file, 1 + i), PartName("parts", i), table::Part::FileName(0));
       for (const table::Part::Item& item : joined.parts[i].items) {

@@ -58,6 +58,10 @@ class Mlc final : public table::TableFormat {
  public:
   std::string_view name() const override { return "mlc"; }
 
+  std::string Usage(const proto::Output& /*keys*/, const std::string& folder) const override {
+    return std::format("With MLC-LLM:\n\n```sh\nmlc_llm chat ./{}\n```\n", folder);
+  }
+
   std::vector<std::string> keys() const override {
     return {"type",          "context_window_size", "prefill_chunk_size",
             "conv_template", "system_message",      "stop_token_ids"};

@@ -148,6 +148,18 @@ class Onnx final : public Format {
  public:
   std::string_view name() const override { return "onnx"; }
 
+  std::string Usage(const proto::Output& /*keys*/, const std::string& folder) const override {
+    return std::format(R"(With `onnxruntime-genai` installed:
+
+```python
+import onnxruntime_genai
+
+model = onnxruntime_genai.Model("{}")
+```
+)",
+                       folder);
+  }
+
   std::vector<std::string> keys() const override {
     return {"provider",          "precision",     "activations",
             "accuracy_level",    "embeddings",    "head",

@@ -15,6 +15,9 @@ spec:
     metadata:
       labels:
         {{- include "quarry.selector" $self | nindent 8 }}
+      annotations:
+        # Watches are read at the start, so a change must restart it.
+        checksum/watches: {{ toJson .Values.watches | sha256sum }}
     spec:
       {{- include "quarry.pod" (list . $values) | nindent 6 }}
       containers:
@@ -31,6 +34,9 @@ spec:
             {{- end }}
             {{- with $values.storeLimit }}
             - --store-limit={{ . }}
+            {{- end }}
+            {{- range $name, $_ := .Values.watches }}
+            - {{ printf "--watch=/etc/quarry/watches/%s.yaml" $name | quote }}
             {{- end }}
             {{- range $values.extraArgs }}
             - {{ quote . }}
@@ -65,12 +71,21 @@ spec:
           volumeMounts:
             - {name: state, mountPath: /var/lib/quarry}
             - {name: secrets, mountPath: /etc/quarry/secrets, readOnly: true}
+            {{- if .Values.watches }}
+            - {name: watches, mountPath: /etc/quarry/watches, readOnly: true}
+            {{- end }}
             - {name: tmp, mountPath: /tmp}
       volumes:
         - name: secrets
           secret:
             secretName: {{ include "quarry.secret" . }}
             defaultMode: 288 # 0440
+        {{- if .Values.watches }}
+        - name: watches
+          secret:
+            secretName: {{ .Release.Name }}-watches
+            defaultMode: 288
+        {{- end }}
         - {name: tmp, emptyDir: {}}
   volumeClaimTemplates:
     - metadata:

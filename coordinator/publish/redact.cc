@@ -1,0 +1,95 @@
+#include "coordinator/publish/redact.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <format>
+#include <regex>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "recipe/recipe.h"
+
+namespace quarry {
+namespace {
+
+// std::regex recurses for each letter.
+constexpr size_t kLongestWord = 300;
+constexpr const char* kSeparators = " \t\r\n'\"`(),;=<>";
+
+std::string Relative(const fs::path& path) {
+  return "./" + (path.has_filename() ? path : path.parent_path()).filename().string();
+}
+
+void ReplaceAll(std::string& text, const std::string& from, const std::string& to) {
+  std::string replaced;
+  size_t done = 0;
+  for (size_t at = 0; !from.empty() && (at = text.find(from, done)) != std::string::npos;
+       done = at + from.size()) {
+    replaced.append(text, done, at - done).append(to);
+  }
+  text = replaced.append(text, done);
+}
+
+std::string HostName() {
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  return host.data();
+}
+
+std::string RedactWord(const std::string& word, const std::map<std::string, std::string>& names) {
+  static const std::regex kToken(R"(hf_\w{16,})");
+  static const std::regex kAddress(
+      R"(\d+(\.\d+){3}(:\d+)?|[A-Za-z][\w.-]*:\d+|\[[\da-fA-F:]+\](:\d+)?)");
+  if (word.size() > kLongestWord) return "[...]";
+  if (const auto found = names.find(word); found != names.end()) return found->second;
+  if (word.find("://") != std::string::npos && !word.starts_with("hf://")) return "[url]";
+  if (word.size() > 1 && (word.starts_with('/') || word.starts_with("~/"))) {
+    // Higher up, the last name may be a user's.
+    const bool is_deep = std::ranges::count(word, '/') > 3;
+    return is_deep ? "[folder]" + word.substr(word.rfind('/')) : "[path]";
+  }
+  if (word.find_first_of(".:") != std::string::npos && std::regex_match(word, kAddress))
+    return "[host]";
+  return word.find("hf_") == std::string::npos ? word : std::regex_replace(word, kToken, "[token]");
+}
+
+}  // namespace
+
+void Redactor::Learn(const proto::RunRecord& run) {
+  proto::Recipe recipe = run.recipe();
+  for (const std::string* path : LocalPaths(recipe)) phrases_[*path] = Relative(*path);
+  for (const std::string& worker : run.named_workers()) {
+    const std::string alias = std::format("[worker-{}]", names_.size() + 1);
+    names_.try_emplace(worker, alias);
+    if (worker.find_first_of(kSeparators) != std::string::npos) phrases_[worker] = names_[worker];
+  }
+}
+
+std::string Redactor::operator()(std::string text) const {
+  // In this order, a path goes before the folders that hold it.
+  for (const auto& [phrase, alias] : phrases_) ReplaceAll(text, phrase, alias);
+  // It may have spaces.
+  if (const std::string home = ExpandHome("~"); home.size() > 1)
+    ReplaceAll(text, home + "/", "/home/user/");
+  std::map<std::string, std::string> names = names_;
+  const std::string host = HostName();
+  names[host] = names[host.substr(0, host.find('.'))] = "[host]";
+
+  std::string clean;
+  for (size_t at = 0; at < text.size();) {
+    size_t end = std::min(text.size(), text.find_first_of(kSeparators, at));
+    while (end > at && (text[end - 1] == ':' || text[end - 1] == '.')) --end;
+    clean += end > at ? RedactWord(text.substr(at, end - at), names) : text.substr(at, 1);
+    at = std::max(end, at + 1);
+  }
+  return clean;
+}
+
+proto::Recipe WithoutPaths(proto::Recipe recipe) {
+  for (std::string* path : LocalPaths(recipe)) *path = Relative(*path);
+  return recipe;
+}
+
+}  // namespace quarry
