@@ -86,8 +86,7 @@ void SetBody(Transfer& transfer) {
   const HttpRequest& request = transfer.request;
   CURL* curl = transfer.curl;
   curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request.method.c_str());
-  // libcurl repeats a request by itself if a reused connection closes without an answer.
-  if (request.method == "POST") curl_easy_setopt(curl, CURLOPT_FRESH_CONNECT, 1L);
+  if (!request.repeatable) curl_easy_setopt(curl, CURLOPT_FRESH_CONNECT, 1L);
   if (!request.source) {
     curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE,
                      static_cast<curl_off_t>(request.body.size()));

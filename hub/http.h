@@ -27,6 +27,9 @@ struct HttpRequest {
   // Offsets follow one another, but may start again from zero.
   std::function<size_t(uint64_t offset, std::span<char> buffer)> source;
   uint64_t source_bytes = 0;
+  // libcurl repeats a request by itself if a reused connection closes without an answer. So one
+  // with a body gets a new connection, unless it says that a repeat does no harm.
+  bool repeatable = false;
   // Never sent on to another scheme, host or port that a redirect names.
   std::optional<std::string> bearer_token;
   // The first and last byte wanted.

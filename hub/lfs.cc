@@ -255,7 +255,11 @@ class FileUpload {
   void Accept(const HttpResponse& response) const {
     if (response.ok()) return;
     fs::remove(NotesPath());
-    throw PassingFault(std::format("storage refused {} ({})", file_.path, hub_.Describe(response)));
+    const std::string words = hub_.Describe(response);
+    if (response.status == 413 || response.status == 422 || words.ends_with("EntityTooLarge")) {
+      Refuse(words);
+    }
+    throw PassingFault(std::format("storage refused {} ({})", file_.path, words));
   }
 
   // One try. Returns the answer and the CRC of what was sent.
@@ -277,8 +281,11 @@ class FileUpload {
     while (!shared_.streams.try_acquire_for(std::chrono::milliseconds(100))) hub_.tick();
     const std::unique_ptr<Shared, void (*)(Shared*)> stream(
         &shared_, [](Shared* shared) { shared->streams.release(); });
-    HttpResponse response =
-        hub_.TrySigned({.url = url, .method = "PUT", .source = source, .source_bytes = size});
+    HttpResponse response = hub_.TrySigned({.url = url,
+                                            .method = "PUT",
+                                            .source = source,
+                                            .source_bytes = size,
+                                            .repeatable = size < file_.size});
     return {std::move(response), crc};
   }
 

@@ -122,12 +122,24 @@ def test_faults_cost_no_second_commit_or_part(client, hub):
     client.assert_sent_once()
 
 
+def test_a_lost_answer_on_a_used_connection_sends_no_file_twice(client, hub):
+    fill(client.folder, {f"{n}.bin": b"%d" % n for n in range(8)})
+    hub.inject("put", *[None] * 4, *["lose"] * 4)
+    client.publish()
+    assert list(hub.accepted.values()) == [1] * 8
+
+
 def test_expired_urls_are_asked_for_again(client, hub):
     fill(client.folder, {"small.bin": FILES["small.bin"]})
     hub.inject("put", hub.expire)
     client.publish()
     fill(client.folder, FILES)
-    hub.inject("part", *[hub.expire] * STREAMS)
+    together = threading.Barrier(STREAMS, hub.expire, timeout=60)
+
+    def expire_under_all_streams():
+        together.wait()
+
+    hub.inject("part", *[expire_under_all_streams] * STREAMS)
     client.publish(identity="second")
     assert hub.count("put") == 2 and hub.count("part") > PARTS
     client.assert_published(commits=3)
@@ -203,14 +215,18 @@ def test_a_commit_in_doubt_is_made_once(client, hub, fault, pull_request):
 
 
 @pytest.mark.parametrize("header", [{"Retry-After": "1"}, {"RateLimit": '"api";r=0;t=1'}])
-def test_a_rate_limit_is_waited_out(client, hub, header):
-    hub.inject("commit", (429, header))
-    hub.inject("models", (429, header))
+def test_a_rate_limit_is_waited_out(client, hub, tmp_path, header):
+    hub.push("org/source", fill(tmp_path / "source", {"small.bin": FILES["small.bin"]}))
+    kinds = ("commit", "models", "download")
+    for kind in kinds:
+        hub.inject(kind, (429, header))
     with ThreadPoolExecutor() as pool:
         listing = pool.submit(client.probe, "models", "org")
+        download = pool.submit(client.probe, "fetch", "org/source")
         client.publish(pull_request=True)
         listing.result()
-    for kind in ("commit", "models"):
+        download.result()
+    for kind in kinds:
         refused, again = [call.time for call in hub.calls if call.kind == kind]
         assert again - refused >= 2
 
@@ -385,8 +401,21 @@ def test_what_the_hub_would_refuse_is_named(client, hub):
         sparse.truncate(51 * 10**9)
     message = client.failure(digests={"huge.gguf": "0" * 64})
     assert "huge.gguf (51" in message and "50 GB or more" in message
+    fill(client.folder, {"model.safetensors": FILES["model.safetensors"]})
+    hub.inject("complete", 413)
+    assert "refuses model.safetensors" in client.failure()
     hub.push(REPOSITORY, fill(client.folder, FILES | {".gitignore": b"config.json"}))
     assert "keeps config.json out" in client.failure(others="keep")
+
+
+def test_a_large_download_is_hashed_as_it_comes(client, hub, tmp_path):
+    content = random.Random(2).randbytes(50_000_000)
+    hub.push("org/source", fill(client.folder, {"model.safetensors": content}))
+    hub.tamper = lambda body, start: body[:20_000_000]
+    client.probe("fetch", "org/source")
+    assert hub.count("download") == 3
+    (fetched,) = tmp_path.glob("hf/hub/*/snapshots/*/model.safetensors")
+    assert sha256(fetched.read_bytes()) == sha256(content)
 
 
 def test_models_are_listed_from_every_page(client, hub):

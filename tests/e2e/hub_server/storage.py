@@ -3,6 +3,7 @@
 import fcntl
 import os
 import secrets
+import threading
 from dataclasses import dataclass, field
 
 from .state import InMemory, OnDisk, Repository
@@ -22,6 +23,8 @@ class Upload:
     chunk_size: int
     # (ETag, bytes) by number.
     parts: dict = field(default_factory=dict)
+    # Threads that write to one file at once would spin on the kernel's lock.
+    writing: threading.Lock = field(default_factory=threading.Lock)
 
 
 class StorageRefusal(Refusal):
@@ -79,10 +82,10 @@ def find_upload(request):
     return request.hub.uploads[request.parts["upload"]]
 
 
-def splice(request, path, offset):
+def splice(request, upload, offset):
     """Moves the body to the file inside the kernel, to leave the cores to the client."""
     source, sink = os.pipe()
-    file = os.open(path, os.O_WRONLY | os.O_CREAT)
+    file = os.open(request.hub.folder / upload.oid, os.O_WRONLY | os.O_CREAT)
     try:
         fcntl.fcntl(sink, fcntl.F_SETPIPE_SZ, 1 << 20)
         count = os.pwrite(file, request.handler.rfile.read1(min(request.unread, 1 << 20)), offset)
@@ -94,8 +97,9 @@ def splice(request, path, offset):
                 raise ConnectionError
             request.unread -= count
             end = offset + count
-            while offset < end:
-                offset += os.splice(source, file, end - offset, offset_dst=offset)
+            with upload.writing:
+                while offset < end:
+                    offset += os.splice(source, file, end - offset, offset_dst=offset)
     finally:
         for descriptor in (source, sink, file):
             os.close(descriptor)
@@ -107,7 +111,7 @@ def receive(request, upload, number):
         hub.violations.append(f"a wrong length for {request.path}")
         raise StorageRefusal(400, "InvalidRequest")
     try:
-        content = splice(request, hub.folder / upload.name, start) if hub.folder else request.body
+        content = splice(request, upload, start) if hub.folder else request.body
     finally:
         with hub.lock:
             hub.received[upload.oid, number] += request.length - request.unread
@@ -120,7 +124,7 @@ def receive(request, upload, number):
 
 def store(hub, upload):
     if hub.folder:
-        content = OnDisk(hub.folder / upload.name, upload.oid)
+        content = OnDisk(hub.folder / upload.oid, upload.oid)
     else:
         content = InMemory(b"".join(part for _, (_, part) in sorted(upload.parts.items())))
     # The real Hub has been seen to keep such bytes.
