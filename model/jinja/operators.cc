@@ -60,11 +60,10 @@ Value Repeat(const Value& value, int64_t times) {
   return {text, value.kind()};
 }
 
-const Value& Defined(const Value& value, const Value& key) {
+void CheckDefined(const Value& value, const Value& key) {
   if (value.is_undefined())
     throw Refusal(
         std::format("the template looks for {} in something that is missing", key.Repr()));
-  return value;
 }
 
 // Undefined if there is none.
@@ -107,16 +106,18 @@ bool Compare(std::string_view sign, const Value& left, const Value& right) {
   if (left.list() && right.list()) Unsupported("the order of lists");
   const std::partial_ordering order =
       left.text() ? left.Text() <=> right.Text() : left.Number() <=> right.Number();
-  return order == 0 ? sign.ends_with('=') : sign.starts_with(order < 0 ? '<' : '>');
+  return std::is_eq(order) ? sign.ends_with('=') : sign.starts_with(std::is_lt(order) ? '<' : '>');
 }
 
 Value Attribute(const Value& value, const std::string& name) {
-  const std::optional<Value> method = Method(Defined(value, name), name);
+  CheckDefined(value, name);
+  const std::optional<Value> method = Method(value, name);
   return method ? *method : OwnItem(value, name);
 }
 
 Value Item(const Value& value, const Value& key) {
-  Value item = OwnItem(Defined(value, key), key);
+  CheckDefined(value, key);
+  Value item = OwnItem(value, key);
   return item.is_undefined() && key.text() ? Method(value, key.Text()).value_or(item) : item;
 }
 

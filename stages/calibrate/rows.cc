@@ -162,7 +162,7 @@ bool ReadLines(const JobContext& job, const proto::SourceFile& file, const TakeL
 
 bool ReadRows(const JobContext& job, const proto::SourceFile& file, const TakeRow& take,
               const ChooseColumns& choose) {
-  const std::string name(file.name());
+  const std::string& name = file.name();
   const DataKind::Format format = KindOfData(name).format;
   if (format == DataKind::kParquet) return ReadParquetRows(job, file, take, choose);
   Stream stream(job, file);
