@@ -31,5 +31,5 @@ target_compile_definitions(quarry_row_kernels PUBLIC
 quarry_library(quarry_model
   SOURCES autograd.cc block.cc cpu/attention.cc cpu/cpu_ops.cc cpu/delta.cc cpu/matmul.cc
           cpu/parallel.cc decoder.cc ends.cc mixers.cc mixture.cc plain_ops.cc tensor_io.cc
-          weights.cc
+          token_tree.cc weights.cc
   LINKS quarry_model_description quarry_row_kernels DNNL::dnnl OpenMP::OpenMP_CXX torch_cpu)

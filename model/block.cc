@@ -2,6 +2,7 @@
 
 #include "model/autograd.h"
 #include "model/cpu/matmul.h"
+#include "model/token_tree.h"
 
 namespace quarry {
 
@@ -30,18 +31,38 @@ void Block::SetWeight(int set, const at::Tensor& weight) {
   const at::Tensor own = weight.to(WeightType(product_type_)).contiguous();
   if (product_type_ != at::kShort) {
     SetProduct(set, [ops = ops_, own](const at::Tensor& input) { return ops->Linear(input, own); });
-    return;
+  } else {
+    SetProduct(set, [own](const at::Tensor& input) {
+      return Differentiable(input, MultiplyInShorts(input.detach().contiguous(), own),
+                            [own](const at::Tensor& gradient) { return Multiply(gradient, own); });
+    });
   }
-  SetProduct(set, [own](const at::Tensor& input) {
-    return Differentiable(input, MultiplyInShorts(input.detach().contiguous(), own),
-                          [own](const at::Tensor& gradient) { return Multiply(gradient, own); });
-  });
+  loaded_[set].matrix = own;
 }
 
-void Block::SetProduct(int set, Product product) { loaded_.at(set).product = std::move(product); }
+void Block::SetProduct(int set, Product product) {
+  loaded_.at(set).product = std::move(product);
+  loaded_[set].matrix.reset();
+}
+
+void Block::MultiplyWith(
+    const std::function<at::Tensor(const at::Tensor&, const at::Tensor&)>& multiply) {
+  for (Loaded& own : loaded_) {
+    if (!own.matrix.defined()) continue;
+    own.product = [multiply, matrix = own.matrix](const at::Tensor& input) {
+      return multiply(input, matrix);
+    };
+  }
+}
 
 at::Tensor Block::Forward(const at::Tensor& x, MixerCache* cache) const {
   return Advance(Begin(x), 0, set_count(), cache).residual.view_as(x);
+}
+
+at::Tensor Block::Forward(const at::Tensor& x, const TokenTree& tree) const {
+  State state = Begin(x);
+  state.tree = &tree;
+  return Advance(std::move(state), 0, set_count()).residual.view_as(x);
 }
 
 Block::State Block::Begin(const at::Tensor& x) const {
@@ -56,7 +77,8 @@ Block::State Block::Advance(State state, int first, int end, MixerCache* cache) 
     at::Tensor y = own.product(input);
     if (own.bias.defined()) y.add_(own.bias);
     if (sets_[set].role == LayerSet::kIntoMixer) {
-      state.input = mixer_->Mix(input, y, state.tokens, cache);
+      state.input = state.tree != nullptr ? state.tree->Mix(*mixer_, input, y)
+                                          : mixer_->Mix(input, y, state.tokens, cache);
     } else if (sets_[set].role == LayerSet::kGateUp) {
       state.input = ops_->Glu(y, activation_);
     } else {

@@ -8,6 +8,8 @@
 
 namespace quarry {
 
+class TokenTree;
+
 // A chain of layer sets on the residual stream: a whole block, its first half, or one expert. The
 // only statement of their mathematics, for caching, tuning, sampling and eval. It advances one set
 // at a time, so that a method can stop before any of them.
@@ -20,6 +22,8 @@ class Block {
     at::Tensor input;
     // Rows in each sample.
     int64_t tokens = 0;
+    // If set, it says instead which rows each one sees.
+    const TokenTree* tree = nullptr;
   };
 
   using Product = std::function<at::Tensor(const at::Tensor& input)>;
@@ -30,6 +34,8 @@ class Block {
 
   // `x` is [samples, tokens, width], in any float type. With a cache it holds one new token.
   at::Tensor Forward(const at::Tensor& x, MixerCache* cache = nullptr) const;
+  // `x` is [the tree's rows, 1, width].
+  at::Tensor Forward(const at::Tensor& x, const TokenTree& tree) const;
 
   State Begin(const at::Tensor& x) const;
   // Applies the sets from `first` up to, but not including, `end`.
@@ -41,11 +47,15 @@ class Block {
   // Replaces a set's matrix, or the whole product with it. The bias stays.
   void SetWeight(int set, const at::Tensor& weight);
   void SetProduct(int set, Product product);
+  // Has `multiply(input, matrix)` take the product of each set that has a matrix.
+  void MultiplyWith(
+      const std::function<at::Tensor(const at::Tensor&, const at::Tensor&)>& multiply);
 
  private:
   // A set's weights. Tensors that it does not have are undefined.
   struct Loaded {
     Product product;
+    at::Tensor matrix;
     at::Tensor bias;
     at::Tensor norm_before;
     at::Tensor norm_after;

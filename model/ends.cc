@@ -22,9 +22,12 @@ at::Tensor RmsNorm::operator()(const at::Tensor& x) const {
 
 at::Tensor Logits(const Architecture& architecture, const at::Tensor& normed,
                   const at::Tensor& head_rows) {
-  const at::Tensor logits = CpuOps().Linear(normed, head_rows);
+  return CapLogits(architecture, CpuOps().Linear(normed, head_rows));
+}
+
+at::Tensor CapLogits(const Architecture& architecture, const at::Tensor& product) {
   const float cap = architecture.logit_cap;
-  return cap > 0 ? logits.div_(cap).tanh_().mul_(cap) : logits;
+  return cap > 0 ? product.div_(cap).tanh_().mul_(cap) : product;
 }
 
 MtpInput::MtpInput(const Architecture& architecture, StoredTensor embedding,

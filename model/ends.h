@@ -30,6 +30,9 @@ class RmsNorm {
 at::Tensor Logits(const Architecture& architecture, const at::Tensor& normed,
                   const at::Tensor& head_rows);
 
+// The same from the product of the two, which it overwrites.
+at::Tensor CapLogits(const Architecture& architecture, const at::Tensor& product);
+
 // Makes what enters the MTP block.
 class MtpInput {
  public:

@@ -72,6 +72,11 @@ uint64_t ForwardBytes(const Architecture& a, const Unit& unit, int64_t samples, 
   return sizeof(float) * (weights + rows * 5 * a.width + grouped * 3 * a.experts.width);
 }
 
+uint64_t HeadBytes(const Architecture& a) {
+  return sizeof(float) *
+         (kHeadPositions * kVocabularyRange + 2 * (kHeadPositions + kVocabularyRange) * a.width);
+}
+
 uint64_t SamplingBytes(const Architecture& a, int64_t tokens) {
   int64_t values = 0;
   for (int64_t block = 0; block < a.blocks; ++block) {

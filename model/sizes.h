@@ -45,6 +45,14 @@ uint64_t SliceBytes(const Architecture& architecture, const Unit& unit, const La
 uint64_t ForwardBytes(const Architecture& architecture, const Unit& unit, int64_t samples,
                       int64_t tokens);
 
+// Eval takes logits for so many positions and tokens of the vocabulary at a time. An ONNX graph
+// gives whole rows, of at most kGraphLogits values together.
+inline constexpr int64_t kHeadPositions = 2048;
+inline constexpr int64_t kVocabularyRange = 2304;
+inline constexpr int64_t kGraphLogits = 1 << 25;
+// The memory of that, for one model.
+uint64_t HeadBytes(const Architecture& architecture);
+
 // The memory of what the model remembers of one sample while it writes it, and how many samples it
 // writes at once.
 uint64_t SamplingBytes(const Architecture& architecture, int64_t tokens);

@@ -26,11 +26,12 @@ find_package(Parquet CONFIG REQUIRED)
 
 # Of ONNX Runtime it takes only the headers, and loads a newer library at run time.
 quarry_program(quarry-stage
-  SOURCES calibrate/calibrate.cc calibrate/chats.cc calibrate/data_file.cc
-          calibrate/documents.cc calibrate/parquet.cc calibrate/rows.cc check/check.cc
-          check/range.cc forward/forward.cc hidden.cc job_weights.cc main.cc
-          onnx/export.cc onnx/join.cc onnx/weights.cc pack/pack.cc sample/sample.cc
-          passage/passage.cc score/runtime.cc score/score.cc
-          table/export.cc table/join.cc tune/tune.cc
+  SOURCES calibrate/calibrate.cc calibrate/chats.cc calibrate/data_file.cc calibrate/documents.cc
+          calibrate/parquet.cc calibrate/rows.cc check/check.cc check/range.cc forward/eval.cc
+          forward/forward.cc hidden.cc job_weights.cc main.cc onnx/export.cc onnx/join.cc
+          onnx/weights.cc pack/pack.cc questions/encoder.cc questions/forest.cc questions/layouts.cc
+          questions/passage.cc questions/questions.cc sample/sample.cc score/head.cc
+          score/predict.cc score/runtime.cc score/score.cc summarize/statistics.cc
+          summarize/summarize.cc table/export.cc table/join.cc tune/tune.cc
   LINKS quarry_formats quarry_quant quarry_stage_host quarry_chat_template Parquet::parquet_shared
         ${CMAKE_DL_LIBS})

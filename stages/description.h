@@ -34,9 +34,13 @@ inline constexpr StageDescription kBuildMtpStage{"build_mtp", 1};
 inline constexpr StageDescription kJoinOnnxStage{"join_onnx", 1};
 inline constexpr StageDescription kExportStage{"export", 1};
 inline constexpr StageDescription kJoinStage{"join", 1};
-inline constexpr StageDescription kPassageStage{"passage", 1};
-inline constexpr StageDescription kEvalStage{"eval", 3, true};
-inline constexpr StageDescription kScoreStage{"score", 3, true};
+inline constexpr StageDescription kPassageStage{"passage", 2};
+inline constexpr StageDescription kQuestionsStage{"questions", 1};
+inline constexpr StageDescription kEvalStage{"eval", 4, true};
+inline constexpr StageDescription kScoreStage{"score", 4, true};
+inline constexpr StageDescription kDraftStage{"draft", 1, true};
+inline constexpr StageDescription kAnswerStage{"answer", 1, true};
+inline constexpr StageDescription kSummarizeStage{"summarize", 1};
 
 // Those that the coordinator runs.
 inline constexpr std::array kCoordinatorStages = {kFetchStage, kPublishStage};
@@ -46,7 +50,8 @@ inline constexpr std::array kStages = {
     kCheckStage,       kCheckRangeStage, kConfigureOnnxStage, kCalibrateStage, kSampleStage,
     kCacheInputsStage, kTuneStage,       kPackStage,          kAssembleStage,  kExportOnnxStage,
     kBuildMtpStage,    kJoinOnnxStage,   kExportStage,        kJoinStage,      kEvalStage,
-    kScoreStage,       kPassageStage};
+    kScoreStage,       kPassageStage,    kQuestionsStage,     kDraftStage,     kAnswerStage,
+    kSummarizeStage};
 
 // The name of one part of an input that comes in parts.
 inline std::string PartName(const std::string& input, size_t part) {

@@ -12,14 +12,18 @@ TensorParts OpenParts(const JobContext& job, const std::string& name, const std:
   return TensorParts(std::move(parts));
 }
 
+void RequireFinite(const at::Tensor& activations, const std::string& unit) {
+  if (!std::isfinite(activations.sum(at::kFloat).item<float>())) {
+    throw InputError("the activations of {} overflow; check the model's weights and config", unit);
+  }
+}
+
 void HiddenWriter::AddPart(const fs::path& path, const std::vector<int64_t>& shape) {
   parts_.emplace_back(path, "hidden", type_, shape);
 }
 
 void HiddenWriter::Write(int64_t first, const at::Tensor& values) const {
-  if (!std::isfinite(values.sum(at::kFloat).item<float>())) {
-    throw InputError("the activations of {} overflow; check the model's weights and config", unit_);
-  }
+  RequireFinite(values, unit_);
   // Only the last part can be shorter.
   const int64_t size = parts_.front().stored().type.shape[0];
   const TensorFile& part = parts_.at(first / size);

@@ -9,6 +9,9 @@ namespace quarry {
 TensorParts OpenParts(const JobContext& job, const std::string& name,
                       const std::string& file = kHiddenFile);
 
+// An InputError otherwise. `unit` is for the message.
+void RequireFinite(const at::Tensor& activations, const std::string& unit);
+
 // Writes what leaves a unit, to one kHiddenFile for each part.
 class HiddenWriter {
  public:

@@ -39,6 +39,10 @@ Stage FindStage(std::string_view name, uint32_t version) {
       {kEvalStage, RunEval},
       {kScoreStage, RunScore},
       {kPassageStage, RunPassage},
+      {kQuestionsStage, RunQuestions},
+      {kDraftStage, RunDraft},
+      {kAnswerStage, RunAnswer},
+      {kSummarizeStage, RunSummarize},
   });
   static_assert(std::ranges::equal(kFunctions | std::views::keys, kStages));
   for (const auto& [description, stage] : kFunctions) {

@@ -22,5 +22,9 @@ void RunExport(JobContext& job);
 void RunJoin(JobContext& job);
 void RunScore(JobContext& job);
 void RunPassage(JobContext& job);
+void RunQuestions(JobContext& job);
+void RunDraft(JobContext& job);
+void RunAnswer(JobContext& job);
+void RunSummarize(JobContext& job);
 
 }  // namespace quarry

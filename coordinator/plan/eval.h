@@ -1,31 +1,53 @@
 #pragma once
 
+#include <string>
+#include <vector>
+
+#include "coordinator/plan/eval_passes.h"
 #include "coordinator/plan/outputs.h"
-#include "coordinator/plan/passes.h"
+#include "coordinator/plan/questions.h"
 
 namespace quarry {
 
-// Plans the jobs that score outputs against the source.
+// For an output whose folder is planned.
+Subject SubjectOf(const ResolvedOutput& output, const Architecture& architecture);
+
+// Plans the jobs that score outputs against the source. Those of the source have the same keys for
+// every output and run.
 class EvalPlanner {
  public:
-  EvalPlanner(SourceModel& model, PassPlanner& passes, JobGraph& graph, proto::Plan& plan)
-      : model_(model), passes_(passes), graph_(graph), plan_(plan) {}
+  // Every job waits for those in `checks` at the time that it is added.
+  EvalPlanner(SourceModel& model, const DigestMemo& digests, JobGraph& graph, proto::Plan& plan,
+              const std::vector<std::string>& checks);
+
+  // Adds the jobs that read the recipe's tasks, and may refuse them. Returns their keys.
+  std::vector<std::string> ReadTasks();
 
   // Scores the source on the built-in passage, if a gate asks for that.
-  void AddPassage(const std::vector<std::string>& checks);
+  void AddPassage();
 
-  // For an output whose folder is planned.
-  void Add(ResolvedOutput& output, const Parts& tokens);
+  // Returns the job whose metrics are its scores. `tokens` are eval's windows.
+  std::string Add(const Subject& output, const Parts& tokens);
+
+  // The most that one job's activations take.
+  uint64_t boundary_bytes() const { return boundary_bytes_; }
 
  private:
-  // Returns what leaves the last block.
-  Parts AddPass(const Pass& pass, const Parts& tokens);
-  Pass PassOf(const ResolvedOutput& output) const;
+  std::vector<Portion> CutWindows(const Parts& tokens) const;
+  std::string AddScore(const Subject& output, const Portion& portion);
+  std::string AddDraft(const Subject& subject, const Portion& portion);
+  std::string AddAnswer(const Subject& subject, const Portion& portion, bool passage = false);
+  // What all jobs that compute logits have in common.
+  JobSpec HeadSpec(const std::string& what, const Subject& subject, const Portion& portion);
 
   SourceModel& model_;
-  PassPlanner& passes_;
+  const Architecture& a_;
   JobGraph& graph_;
   proto::Plan& plan_;
+  EvalPasses passes_;
+  QuestionPlanner questions_;
+  std::vector<PlannedTask> tasks_;
+  uint64_t boundary_bytes_ = 0;
 };
 
 }  // namespace quarry

@@ -17,6 +17,12 @@ struct SampleRange {
 // on nothing else, so the workers cannot change a result.
 std::vector<SampleRange> CutSamples(int64_t samples, int64_t unit);
 
+// The parts of a forward pass over samples of this length.
+std::vector<SampleRange> CutPass(int64_t samples, int64_t tokens);
+
+// For labels.
+inline constexpr const char* kSourceName = "the source";
+
 // "LABEL, part 2/8", or the label alone for the only part.
 std::string PartLabel(const std::string& label, size_t part, size_t parts);
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,22 +9,8 @@
 
 namespace quarry {
 
-// One forward pass of some samples through some version of the model.
-struct Pass {
-  Purpose purpose;
-  // For labels.
-  std::string subject;
-  // If set, the weights are read back from this assemble job's files, in this format.
-  std::string assembled;
-  std::string format;
-  // What those files lack, and the source supplies.
-  TensorShapes left_out;
-  // If set, these samples take the place of the purpose's. Their length may be an estimate.
-  std::optional<proto::Data> samples;
-};
-
-// Plans forward passes. A pass must go block by block, so each step is cut by samples into parts
-// that workers take side by side.
+// Plans calibration's forward passes. A pass must go block by block, so each step is cut by samples
+// into parts that workers take side by side.
 class PassPlanner {
  public:
   // Every job waits for those in `checks` at the time that it is added.
@@ -33,20 +18,18 @@ class PassPlanner {
               const std::vector<std::string>& checks)
       : model_(model), samples_(samples), graph_(graph), checks_(checks) {}
 
-  Parts Embed(const Pass& pass, const Parts& tokens);
+  Parts Embed(const Parts& tokens);
 
-  // `quantized` are the tune jobs, if any, whose layers stand in for the source's.
-  Parts Forward(const Pass& pass, const Unit& unit, const Parts& hidden,
+  // `subject` is for labels. `quantized` are the tune jobs, if any, whose layers stand in for the
+  // source's.
+  Parts Forward(const std::string& subject, const Unit& unit, const Parts& hidden,
                 const Parts& quantized = {});
 
   // `hidden` is what leaves the last main block.
-  Parts MtpInput(const Pass& pass, const Parts& tokens, const Parts& hidden);
-
-  // Adds to `inputs` the job that holds these weights, if one does.
-  proto::Weights Weights(const Pass& pass, const TensorShapes& tensors, JobInputs& inputs);
+  Parts MtpInput(const Parts& tokens, const Parts& hidden);
 
   // The size of all parts of one step's result.
-  uint64_t Bytes(Purpose purpose) const;
+  uint64_t Bytes() const;
 
  private:
   struct Step {
@@ -61,12 +44,10 @@ class PassPlanner {
     // Of one sample, and of any job.
     double cost = 0;
     uint64_t memory_bytes = 0;
-    bool kept = false;
   };
 
-  const proto::Data& Samples(const Pass& pass) const;
-  std::vector<SampleRange> Ranges(const Pass& pass) const;
-  Parts AddStep(const Pass& pass, Step step);
+  const proto::Data& data() const { return samples_.Section(Purpose::kCalibration); }
+  Parts AddStep(const std::string& subject, Step step);
 
   SourceModel& model_;
   const SamplePlanner& samples_;

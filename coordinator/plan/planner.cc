@@ -42,12 +42,13 @@ class Planner final : OutputJobs {
     // Faults in the data or the weights should show before hours are spent, the cheapest first.
     if (calibrates) samples_.AddToChecks(Purpose::kCalibration, checks_);
     if (!recipe_.skip_eval()) samples_.AddToChecks(Purpose::kEval, checks_);
+    EvalPlanner scores(model_, digests_, graph_, plan_, checks_);
+    if (!recipe_.skip_eval()) std::ranges::copy(scores.ReadTasks(), std::back_inserter(checks_));
     AddChecks();
     for (const ResolvedOutput& output : outputs_) {
       std::ranges::copy(output.format->PlanChecks(output, *this), std::back_inserter(checks_));
     }
-    EvalPlanner scores(model_, passes_, graph_, plan_);
-    scores.AddPassage(checks_);
+    scores.AddPassage();
 
     const std::vector<std::vector<TunedLayers>> tuned =
         TuningPlanner(recipe_, model_, passes_, graph_, checks_,
@@ -62,14 +63,16 @@ class Planner final : OutputJobs {
       outputs_[i].planned.set_assemble_key(folder.key);
       outputs_[i].planned.set_bytes(folder.bytes);
       if (!outputs_[i].method->weighs) outputs_[i].planned.set_tuning(NumberTuning(tuned[i]));
-      if (!recipe_.skip_eval()) scores.Add(outputs_[i], Samples(Purpose::kEval));
+      if (!recipe_.skip_eval()) {
+        outputs_[i].planned.set_score_key(
+            scores.Add(SubjectOf(outputs_[i], architecture_), Samples(Purpose::kEval)));
+      }
     }
 
     PlanPublishing(outputs_, model_, graph_, plan_);
     for (const ResolvedOutput& output : outputs_) *plan_.add_outputs() = output.planned;
 
-    plan_.set_boundary_bytes(std::max(calibrates ? passes_.Bytes(Purpose::kCalibration) : 0,
-                                      recipe_.skip_eval() ? 0 : passes_.Bytes(Purpose::kEval)));
+    plan_.set_boundary_bytes(std::max(calibrates ? passes_.Bytes() : 0, scores.boundary_bytes()));
     std::vector<const proto::Job*> jobs;
     for (const proto::Job& job : plan_.jobs()) {
       jobs.push_back(&job);

@@ -12,11 +12,6 @@ namespace {
 // A tune job takes experts of about this many weights, or one.
 constexpr int64_t kJobWeights = 1 << 27;
 
-const Pass& SourcePass() {
-  static const Pass kPass{Purpose::kCalibration, "the source"};
-  return kPass;
-}
-
 }  // namespace
 
 TuningPlanner::TuningPlanner(const proto::Recipe& recipe, SourceModel& model, PassPlanner& passes,
@@ -34,15 +29,15 @@ TuningPlanner::TuningPlanner(const proto::Recipe& recipe, SourceModel& model, Pa
 }
 
 Parts TuningPlanner::Entering(size_t unit) {
-  if (unit == 0) return passes_.Embed(SourcePass(), tokens_);
-  if (unit == main_units_) return passes_.MtpInput(SourcePass(), tokens_, Leaving(unit - 1));
+  if (unit == 0) return passes_.Embed(tokens_);
+  if (unit == main_units_) return passes_.MtpInput(tokens_, Leaving(unit - 1));
   return Leaving(unit - 1);
 }
 
 Parts TuningPlanner::Leaving(size_t unit) {
   while (leaving_.size() <= unit) {
     const size_t next = leaving_.size();
-    leaving_.push_back(passes_.Forward(SourcePass(), units_[next], Entering(next)));
+    leaving_.push_back(passes_.Forward(kSourceName, units_[next], Entering(next)));
   }
   return leaving_[unit];
 }
@@ -74,8 +69,7 @@ std::vector<std::vector<TunedLayers>> TuningPlanner::Add(
       }
       const Parts tuned = AddUnit(output, units_[u], inputs, all[i]);
       if (!method.reads_hidden || BeginsChain(output, u + 1)) continue;
-      hidden[i] = passes_.Forward({Purpose::kCalibration, output.planned.name()}, units_[u],
-                                  hidden[i], tuned);
+      hidden[i] = passes_.Forward(output.planned.name(), units_[u], hidden[i], tuned);
       const bool refines = method.passes > 0 && output.planned.quantize().iterations() > 0;
       if (is_block && !tuned.empty() && !refines) {
         graph_.SetByProducts(tuned.front(), hidden[i]);

@@ -2,6 +2,9 @@
 
 #include <oneapi/dnnl/dnnl.h>
 
+#include <cmath>
+
+#include "model/cpu/kernels.h"
 #include "model/cpu/parallel.h"
 #include "model/cpu/short_kernels.h"
 
@@ -42,6 +45,68 @@ void MultiplyTile(const Factors& factors, const Tile& tile, bool add) {
       a.narrow(0, tile.row, tile.rows).mm(b.narrow(1, tile.column, tile.columns));
   const at::Tensor own = c.narrow(0, tile.row, tile.rows).narrow(1, tile.column, tile.columns);
   add ? own.add_(product) : own.copy_(product);
+}
+
+// `factors` is empty, or has one for each column of x and then their inverses.
+at::Tensor RoundAndMultiply(const at::Tensor& x, const at::Tensor& weight,
+                            const std::vector<float>& factors) {
+  constexpr int64_t kLeastRows = 96;
+  // A task's weights stay in the second cache. Shorter runs also get finer steps.
+  constexpr int64_t kDepth = 1024;
+  constexpr int64_t kColumns = 96;
+  const Matrix a = View(x);
+  const Matrix b = View(weight);
+  if (a.rows < kLeastRows) return Multiply(x, weight.t());
+
+  const int64_t depth = EvenCut(a.columns, kDepth);
+  const int64_t runs = CeilDiv(a.columns, depth);
+  const int64_t rows = CeilDiv(a.rows, kShortRows) * kShortRows;
+  const auto size = [&](int64_t run) { return std::min(depth, a.columns - run * depth); };
+  const auto factors_from = [&](int64_t first) {
+    return factors.empty() ? nullptr : &factors[first];
+  };
+  const at::Tensor storage = x.new_empty({runs, rows * depth}, at::kShort);
+  const auto shorts = View<int16_t>(storage);
+  std::vector<float> steps(runs * rows);
+  ParallelRows(a.rows, a.columns, [&](int64_t row) {
+    for (int64_t run = 0; run < runs; ++run) {
+      int16_t* own = shorts.Row(run) + row * (size(run) + size(run) % 2);
+      steps[run * rows + row] =
+          ToShorts(a.Row(row) + run * depth, factors_from(run * depth), size(run), own);
+    }
+  });
+
+  at::Tensor y = x.new_empty({a.rows, b.rows});
+  ParallelFor(CeilDiv(b.rows, kColumns), [&, c = View(y)](int64_t task) {
+    const int64_t first = task * kColumns;
+    for (int64_t run = 0; run < runs; ++run) {
+      MultiplyShorts({a.rows, std::min(kColumns, b.rows - first), size(run), shorts.Row(run),
+                      &steps[run * rows], b.Row(first) + run * depth, b.stride, c.data + first,
+                      c.stride, run > 0, factors_from(a.columns + run * depth)});
+    }
+  });
+  return y;
+}
+
+// A product's error goes with the lengths of both rows, so it is least if the few large channels of
+// x hand half of their excess to the weights. A sample of the rows shows which they are.
+std::vector<float> Balance(const Matrix& x) {
+  constexpr int64_t kSample = 32;
+  // Keeps a channel that the sample finds silent from being made large.
+  constexpr float kFloor = 0.1F;
+  const RowKernels& kernels = GetRowKernels();
+  std::vector<float> factors(2 * x.columns, kFloor * kSample / static_cast<float>(x.columns));
+  for (int64_t i = 0; i < kSample; ++i) {
+    const float* row = x.Row((2 * i + 1) * x.rows / (2 * kSample));
+    const float share = 1 / (kernels.dot(row, row, x.columns) + 1e-30F);
+#pragma omp simd
+    for (int64_t j = 0; j < x.columns; ++j) factors[j] += row[j] * row[j] * share;
+  }
+  for (int64_t j = 0; j < x.columns; ++j) {
+    factors[x.columns + j] = std::sqrt(std::sqrt(factors[j]));
+    factors[j] = 1 / factors[x.columns + j];
+  }
+  return factors;
 }
 
 }  // namespace
@@ -92,38 +157,11 @@ at::Tensor Multiply(const at::Tensor& a, const at::Tensor& b) {
 }
 
 at::Tensor MultiplyInShorts(const at::Tensor& x, const at::Tensor& weight) {
-  constexpr int64_t kLeastRows = 96;
-  // A task's weights stay in the second cache. Shorter runs also get finer steps.
-  constexpr int64_t kDepth = 1024;
-  constexpr int64_t kColumns = 96;
-  const Matrix a = View(x);
-  const Matrix b = View(weight);
-  if (a.rows < kLeastRows) return Multiply(x, weight.t());
+  return RoundAndMultiply(x, weight, {});
+}
 
-  const int64_t depth = EvenCut(a.columns, kDepth);
-  const int64_t runs = CeilDiv(a.columns, depth);
-  const int64_t rows = CeilDiv(a.rows, kShortRows) * kShortRows;
-  const auto size = [&](int64_t run) { return std::min(depth, a.columns - run * depth); };
-  const at::Tensor storage = x.new_empty({runs, rows * depth}, at::kShort);
-  const auto shorts = View<int16_t>(storage);
-  std::vector<float> steps(runs * rows);
-  ParallelRows(a.rows, a.columns, [&](int64_t row) {
-    for (int64_t run = 0; run < runs; ++run) {
-      int16_t* own = shorts.Row(run) + row * (size(run) + size(run) % 2);
-      steps[run * rows + row] = ToShorts(a.Row(row) + run * depth, size(run), own);
-    }
-  });
-
-  at::Tensor y = x.new_empty({a.rows, b.rows});
-  ParallelFor(CeilDiv(b.rows, kColumns), [&, c = View(y)](int64_t task) {
-    const int64_t first = task * kColumns;
-    for (int64_t run = 0; run < runs; ++run) {
-      MultiplyShorts({a.rows, std::min(kColumns, b.rows - first), size(run), shorts.Row(run),
-                      &steps[run * rows], b.Row(first) + run * depth, b.stride, c.data + first,
-                      c.stride, run > 0});
-    }
-  });
-  return y;
+at::Tensor MultiplyInFineShorts(const at::Tensor& x, const at::Tensor& weight) {
+  return RoundAndMultiply(x, weight, Balance(View(x)));
 }
 
 }  // namespace quarry

@@ -79,6 +79,10 @@ void MultiplyInto(const at::Tensor& a, const at::Tensor& b, const at::Tensor& c,
 // bf16's. Few rows would not repay the rounding, and are multiplied as they are.
 at::Tensor MultiplyInShorts(const at::Tensor& x, const at::Tensor& weight);
 
+// The same with about half of that error on a trained model's activations. A row's last digits then
+// depend on the other rows.
+at::Tensor MultiplyInFineShorts(const at::Tensor& x, const at::Tensor& weight);
+
 // Several such products at once, so that small ones keep all threads busy too.
 struct Factors {
   at::Tensor a;

@@ -18,7 +18,32 @@
 HWY_BEFORE_NAMESPACE();
 namespace quarry::HWY_NAMESPACE {
 
-float Narrow(const float* x, int64_t size, int16_t* shorts) {
+float NarrowFinely(const float* x, const float* factors, int64_t size, int16_t* shorts) {
+  // Its square is just below 2³¹.
+  constexpr float kLength = 46000;
+  constexpr float kLargest = 32700;
+  // Each sum waits for the one before, so two take turns.
+  Vec squares = Splat(0);
+  Vec others = Splat(0);
+  Vec top = Splat(0);
+  Walk(size, [&](auto at) HWY_ATTR {
+    const Vec value = hn::Mul(at.Load(x), at.Load(factors));
+    const Vec sum = hn::MulAdd(value, value, squares);
+    squares = others;
+    others = sum;
+    top = hn::Max(top, hn::Abs(value));
+  });
+  const float step = std::max(std::sqrt(Sum(hn::Add(squares, others)) + 1e-30F) / kLength,
+                              Largest(top) / kLargest);
+  const Vec inverse = Splat(1 / step);
+  Walk(size, [&](auto at) HWY_ATTR {
+    at.Store(hn::Mul(hn::Mul(at.Load(x), at.Load(factors)), inverse), shorts);
+  });
+  return step;
+}
+
+float Narrow(const float* x, const float* factors, int64_t size, int16_t* shorts) {
+  if (factors != nullptr) return NarrowFinely(x, factors, size, shorts);
   constexpr float kLength = 32000;
   Vec squares = Splat(0);
   Walk(size, [&](auto at) HWY_ATTR { squares = hn::MulAdd(at.Load(x), at.Load(x), squares); });
@@ -78,7 +103,7 @@ void MultiplyAll(const ShortProduct& p) {
   std::vector<float> steps(p.columns);
   std::vector<int16_t> row(2 * pairs);
   for (int64_t column = 0; column < p.columns; ++column) {
-    steps[column] = Narrow(p.weights + column * p.weight_stride, p.depth, row.data());
+    steps[column] = Narrow(p.weights + column * p.weight_stride, p.factors, p.depth, row.data());
     int32_t* own = &panels[column / kPanel * kPanel * pairs + column % kPanel];
     for (int64_t k = 0; k < pairs; ++k) std::memcpy(own + k * kPanel, &row[2 * k], sizeof(int32_t));
   }
@@ -107,8 +132,8 @@ namespace quarry {
 HWY_EXPORT(Narrow);
 HWY_EXPORT(MultiplyAll);
 
-float ToShorts(const float* x, int64_t size, int16_t* shorts) {
-  return HWY_DYNAMIC_DISPATCH(Narrow)(x, size, shorts);
+float ToShorts(const float* x, const float* factors, int64_t size, int16_t* shorts) {
+  return HWY_DYNAMIC_DISPATCH(Narrow)(x, factors, size, shorts);
 }
 
 void MultiplyShorts(const ShortProduct& product) { HWY_DYNAMIC_DISPATCH(MultiplyAll)(product); }

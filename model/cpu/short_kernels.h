@@ -10,8 +10,9 @@ namespace quarry {
 inline constexpr int64_t kShortRows = 6;
 
 // Writes x / step, rounded, and returns the step. That gives the row a fixed length, at which no
-// product of two rows can overflow.
-float ToShorts(const float* x, int64_t size, int16_t* shorts);
+// product of two rows can overflow. With `factors`, it takes x times those, and the greatest such
+// length.
+float ToShorts(const float* x, const float* factors, int64_t size, int16_t* shorts);
 
 // y = x * weightsᵀ, or y += that.
 struct ShortProduct {
@@ -26,6 +27,8 @@ struct ShortProduct {
   float* y;
   int64_t y_stride;
   bool add;
+  // Null, or for ToShorts of the weights.
+  const float* factors;
 };
 void MultiplyShorts(const ShortProduct& product);
 

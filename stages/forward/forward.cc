@@ -1,10 +1,7 @@
-#include "stages/forward/forward.h"
-
 #include "model/cpu/matmul.h"
 #include "model/ends.h"
 #include "model/mixture.h"
 #include "model/sizes.h"
-#include "quant/phase.h"
 #include "quant/stored_states.h"
 #include "stages/hidden.h"
 #include "stages/job_weights.h"
@@ -18,7 +15,8 @@ namespace {
 using Step = std::function<at::Tensor(int64_t first, int64_t count)>;
 
 Step UnitStep(const JobWeights& weights, const Unit& unit, const TensorParts& hidden,
-              at::ScalarType product_type, bool as_stored) {
+              bool as_stored) {
+  const at::ScalarType product_type = FastProductType();
   const Architecture& a = weights.architecture();
   if (unit.span == Unit::kExperts) {
     return [hidden, mixture = Mixture(a, unit.block, weights.loader(), CpuOps(), product_type)](
@@ -50,21 +48,9 @@ Step TokenStep(const JobWeights& weights, const proto::ForwardTask& task, const 
   };
 }
 
-// `shape` is [samples, tokens].
-void WriteResult(const Step& step, const Architecture& a, const Unit& unit,
-                 std::array<int64_t, 2> shape, at::ScalarType type, const fs::path& path,
-                 Monitor& monitor) {
-  const auto [samples, tokens] = shape;
-  const int64_t slice = ForwardSamples(unit, tokens);
-  HiddenWriter output(UnitName(a, unit), type);
-  output.AddPart(path, {samples, tokens, a.width});
-  for (int64_t first = 0; first < samples; first += slice) {
-    monitor.ReportProgress(static_cast<double>(first) / samples, std::nullopt);
-    output.Write(first, step(first, std::min(slice, samples - first)));
-  }
-}
+}  // namespace
 
-void Forward(JobContext& job, at::ScalarType product_type, at::ScalarType stored_type) {
+void RunCacheInputs(JobContext& job) {
   const auto task = job.Settings<proto::ForwardTask>();
   const JobWeights weights(task.weights(), job);
   const Unit unit = FromMessage(task.unit());
@@ -72,36 +58,19 @@ void Forward(JobContext& job, at::ScalarType product_type, at::ScalarType stored
       task.has_unit() ? OpenParts(job, "hidden") : OpenParts(job, "tokens", kTokensFile);
   // The tune job may have made this result on its way, and both must give the same bytes.
   const bool as_stored = !job.Parts("quantized", kQuantizedFile).empty();
-  const Step step = task.has_unit() ? UnitStep(weights, unit, input, product_type, as_stored)
+  const Step step = task.has_unit() ? UnitStep(weights, unit, input, as_stored)
                                     : TokenStep(weights, task, input, job);
 
   const int64_t samples = task.has_unit() ? input.shape()[0] : task.samples();
-  WriteResult(step, weights.architecture(), unit, {samples, input.shape()[1]}, stored_type,
-              job.Output(kHiddenFile), job);
-}
-
-}  // namespace
-
-TensorParts ForwardThroughAll(const JobWeights& weights, JobContext& job) {
+  const int64_t tokens = input.shape()[1];
+  const int64_t slice = ForwardSamples(unit, tokens);
   const Architecture& a = weights.architecture();
-  const TensorParts tokens = OpenParts(job, "tokens", kTokensFile);
-  const auto advance = [&](const Step& step, const Unit& unit) {
-    const double share = 1.0 / a.blocks;
-    Phase phase(job, unit.block * share, (unit.block + 1) * share, {});
-    WriteResult(step, a, unit, {tokens.shape()[0], tokens.shape()[1]}, at::kFloat,
-                job.scratch() / "next", phase);
-    fs::rename(job.scratch() / "next", job.scratch() / "hidden");
-    return TensorParts({OpenTensorFile(job.scratch() / "hidden")});
-  };
-  TensorParts hidden = advance(TokenStep(weights, {}, tokens, job), {});
-  for (const Unit& unit : MainUnits(a)) {
-    hidden = advance(UnitStep(weights, unit, hidden, at::kFloat, /*as_stored=*/false), unit);
+  HiddenWriter output(UnitName(a, unit), kStoredType);
+  output.AddPart(job.Output(kHiddenFile), {samples, tokens, a.width});
+  for (int64_t first = 0; first < samples; first += slice) {
+    job.ReportProgress(static_cast<double>(first) / samples, std::nullopt);
+    output.Write(first, step(first, std::min(slice, samples - first)));
   }
-  return hidden;
 }
-
-void RunCacheInputs(JobContext& job) { Forward(job, FastProductType(), kStoredType); }
-
-void RunEval(JobContext& job) { Forward(job, at::kFloat, at::kFloat); }
 
 }  // namespace quarry

@@ -7,7 +7,9 @@
 #include <ATen/ops/zeros.h>
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <cstring>
+#include <set>
 
 // The library is loaded at run time.
 #define ORT_API_MANUAL_INIT
@@ -72,36 +74,125 @@ at::Tensor MakeInput(const onnx::ValueInfoProto& input, const at::Tensor& ids) {
   return at::zeros(shape);
 }
 
+// Moves the head's nodes into a model of their own, whose input becomes the only output of `body`.
+onnx::ModelProto CutHead(onnx::ModelProto& body) {
+  const auto in_head = [](const onnx::NodeProto& node) {
+    return node.name().starts_with("/lm_head/");
+  };
+  onnx::ModelProto head = body;
+  onnx::GraphProto& own = *head.mutable_graph();
+  own.clear_node();
+  own.clear_input();
+  own.clear_output();
+  own.clear_initializer();
+  onnx::GraphProto& rest = *body.mutable_graph();
+  std::set<std::string> read;
+  for (const onnx::NodeProto& node : rest.node()) {
+    if (in_head(node)) read.insert(node.input().begin(), node.input().end());
+  }
+  // An input or output that is left out has no name.
+  read.erase("");
+  const auto is_read = [&](const std::string& value) { return read.contains(value); };
+  for (const onnx::TensorProto& tensor : rest.initializer()) {
+    if (is_read(tensor.name())) *own.add_initializer() = tensor;
+  }
+  for (const onnx::NodeProto& node : rest.node()) {
+    const auto value = std::ranges::find_if(node.output(), is_read);
+    if (in_head(node) || (node.op_type() == "Constant" && value != node.output().end())) {
+      *own.add_node() = node;
+    } else if (value != node.output().end()) {
+      onnx::ValueInfoProto& input = *own.add_input();
+      input.set_name(*value);
+      input.mutable_type()->mutable_tensor_type()->set_elem_type(kFp32);
+    }
+  }
+  if (own.input_size() != 1) throw std::runtime_error("the graph's head reads no single value");
+  *own.add_output() = rest.output(0);
+  *rest.mutable_output() = own.input();
+  auto& nodes = *rest.mutable_node();
+  nodes.erase(std::remove_if(nodes.begin(), nodes.end(), in_head), nodes.end());
+  return head;
+}
+
+// A model with one output, in fp32.
+class Part {
+ public:
+  Part(const Ort::Env& environment, const onnx::ModelProto& model, const fs::path& data_folder)
+      : inputs_(model.graph().input().begin(), model.graph().input().end()),
+        output_(model.graph().output(0).name()) {
+    Ort::SessionOptions options;
+    options.AddConfigEntry("session.model_external_initializers_file_folder_path",
+                           data_folder.c_str());
+    // Its threads and the scoring's take turns.
+    options.AddConfigEntry("session.force_spinning_stop", "1");
+    options.SetIntraOpNumThreads(at::get_num_threads());
+    options.DisableCpuMemArena();
+    const std::string bytes = model.SerializeAsString();
+    session_ = Ort::Session(environment, bytes.data(), bytes.size(), options);
+  }
+
+  const std::vector<onnx::ValueInfoProto>& inputs() const { return inputs_; }
+
+  // Writes to `into` if that is defined. Otherwise the result is valid until the next call.
+  at::Tensor Run(const std::vector<at::Tensor>& tensors, const at::Tensor& into = {}) {
+    const Ort::MemoryInfo memory = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeCPU);
+    std::vector<const char*> names;
+    std::vector<Ort::Value> values;
+    for (const at::Tensor& own : tensors) {
+      const onnx::ValueInfoProto& input = inputs_.at(names.size());
+      names.push_back(input.name().c_str());
+      values.push_back(Ort::Value::CreateTensor(
+          memory, own.data_ptr(), own.nbytes(), own.sizes().data(), own.dim(),
+          static_cast<ONNXTensorElementDataType>(input.type().tensor_type().elem_type())));
+    }
+    const char* output = output_.c_str();
+    result_ = Ort::Value(nullptr);
+    if (into.defined()) {
+      result_ = Ort::Value::CreateTensor(memory, into.data_ptr<float>(), into.numel(),
+                                         into.sizes().data(), into.dim());
+    }
+    try {
+      session_.Run(Ort::RunOptions(), names.data(), values.data(), names.size(), &output, &result_,
+                   1);
+    } catch (const Ort::Exception& error) {
+      ThrowIfOutOfMemory(error);
+      throw;
+    }
+    return at::from_blob(result_.GetTensorMutableRawData(),
+                         result_.GetTensorTypeAndShapeInfo().GetShape());
+  }
+
+ private:
+  std::vector<onnx::ValueInfoProto> inputs_;
+  std::string output_;
+  Ort::Session session_{nullptr};
+  Ort::Value result_{nullptr};
+};
+
 }  // namespace
 
 struct OnnxSession::State {
   std::string version;
   Ort::Env environment{ORT_LOGGING_LEVEL_FATAL};
-  Ort::Session session{nullptr};
-  onnx::ModelProto model;
-  std::vector<Ort::Value> outputs;
+  std::unique_ptr<Part> body;
+  std::unique_ptr<Part> head;
+  at::Tensor hidden;
 };
 
 OnnxSession::OnnxSession(const Files& folder)
     : state_(std::make_unique<State>(Load(FindLibrary()))) {
   // In the store, files go by their digests.
   const fs::path& data = folder.at(kModelDataFile);
-  state_->model = ReadModel(folder.at(kModelFile));
-  for (onnx::TensorProto& tensor : *state_->model.mutable_graph()->mutable_initializer()) {
+  onnx::ModelProto body = ReadModel(folder.at(kModelFile));
+  for (onnx::TensorProto& tensor : *body.mutable_graph()->mutable_initializer()) {
     Place place = PlaceOf(tensor);
     place.file = data.filename();
     SetPlace(place, tensor);
   }
-  Ort::SessionOptions options;
-  options.AddConfigEntry("session.model_external_initializers_file_folder_path",
-                         data.parent_path().c_str());
-  // Its threads and the scoring's take turns.
-  options.AddConfigEntry("session.force_spinning_stop", "1");
-  options.SetIntraOpNumThreads(at::get_num_threads());
-  options.DisableCpuMemArena();
-  const std::string bytes = state_->model.SerializeAsString();
+  const onnx::ModelProto head = CutHead(body);
   try {
-    state_->session = Ort::Session(state_->environment, bytes.data(), bytes.size(), options);
+    state_->body = std::make_unique<Part>(state_->environment, body, data.parent_path());
+    state_->head = std::make_unique<Part>(state_->environment, head, data.parent_path());
   } catch (const Ort::Exception& error) {
     ThrowIfOutOfMemory(error);
     if (strverscmp(version().c_str(), "1.30") < 0) ThrowTooOld(version());
@@ -113,30 +204,16 @@ OnnxSession::~OnnxSession() = default;
 
 const std::string& OnnxSession::version() const { return state_->version; }
 
-at::Tensor OnnxSession::Logits(const at::Tensor& ids) {
-  const Ort::MemoryInfo memory = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeCPU);
-  std::vector<const char*> names;
+void OnnxSession::Read(const at::Tensor& ids) {
   std::vector<at::Tensor> tensors;
-  std::vector<Ort::Value> values;
-  for (const onnx::ValueInfoProto& input : state_->model.graph().input()) {
-    names.push_back(input.name().c_str());
-    const at::Tensor& own = tensors.emplace_back(MakeInput(input, ids.to(at::kLong).view({1, -1})));
-    values.push_back(Ort::Value::CreateTensor(
-        memory, own.data_ptr(), own.nbytes(), own.sizes().data(), own.dim(),
-        static_cast<ONNXTensorElementDataType>(input.type().tensor_type().elem_type())));
+  for (const onnx::ValueInfoProto& input : state_->body->inputs()) {
+    tensors.push_back(MakeInput(input, ids.to(at::kLong).view({1, -1})));
   }
-  const char* output = "logits";
-  state_->outputs.clear();
-  try {
-    state_->outputs = state_->session.Run(Ort::RunOptions(), names.data(), values.data(),
-                                          names.size(), &output, 1);
-  } catch (const Ort::Exception& error) {
-    ThrowIfOutOfMemory(error);
-    throw;
-  }
-  Ort::Value& logits = state_->outputs.front();
-  return at::from_blob(logits.GetTensorMutableRawData(),
-                       logits.GetTensorTypeAndShapeInfo().GetShape())[0];
+  state_->hidden = state_->body->Run(tensors);
+}
+
+void OnnxSession::Logits(int64_t first, const at::Tensor& logits) {
+  state_->head->Run({state_->hidden.narrow(1, first, logits.size(0))}, logits.unsqueeze(0));
 }
 
 }  // namespace quarry

@@ -15,7 +15,8 @@ class NoRuntime : public std::runtime_error {
   using runtime_error::runtime_error;
 };
 
-// An onnx output for the CPU, loaded in ONNX Runtime.
+// An onnx output for the CPU, loaded in ONNX Runtime. Its head runs apart from the rest, so that a
+// sample's logits need not all be held at once.
 class OnnxSession {
  public:
   // Takes the library that QUARRY_ONNXRUNTIME names, or else ../lib/libonnxruntime.so from this
@@ -23,8 +24,10 @@ class OnnxSession {
   explicit OnnxSession(const Files& folder);
   ~OnnxSession();
 
-  // From one sample's ids to [tokens, vocabulary], which is valid until the next call.
-  at::Tensor Logits(const at::Tensor& ids);
+  // Takes one sample through all but the head.
+  void Read(const at::Tensor& ids);
+  // Fills [positions, vocabulary] for that sample's positions from `first`.
+  void Logits(int64_t first, const at::Tensor& logits);
 
   const std::string& version() const;
 

@@ -1,115 +1,36 @@
 #include <algorithm>
-#include <cmath>
-#include <format>
-#include <limits>
 
-#include "model/cpu/kernels.h"
 #include "model/cpu/matmul.h"
 #include "model/cpu/parallel.h"
-#include "model/ends.h"
 #include "model/sizes.h"
-#include "proto/eval.pb.h"
-#include "quant/quantized_matrix.h"
-#include "stages/forward/forward.h"
-#include "stages/hidden.h"
-#include "stages/job_weights.h"
+#include "stages/forward/eval.h"
+#include "stages/messages.h"
+#include "stages/score/files.h"
+#include "stages/score/head.h"
 #include "stages/score/runtime.h"
 #include "stages/stages.h"
 
 namespace quarry {
 namespace {
 
-// Rows of the head at a time, so that no whole row of logits is ever held.
-constexpr int64_t kVocabularyRange = 2304;
-
-// What is needed of one token's logits, gathered a range of the vocabulary at a time.
-class Prediction {
- public:
-  // `logits` and `other`, the other model's, cover the tokens from `first`.
-  void Add(std::span<const float> logits, const float* other, int64_t first, int64_t truth) {
-    const RowKernels& kernels = GetRowKernels();
-    if (const float top = kernels.largest(logits.data(), std::ssize(logits)); top > top_) {
-      const double shrink = std::exp(double{top_} - top);
-      sum_ *= shrink;
-      gap_ *= shrink;
-      top_ = top;
-      best_ = first + (std::ranges::find(logits, top) - logits.begin());
-    }
-    float sum = 0;
-    float gap = 0;
-    kernels.exp_sums(logits.data(), other, top_, std::ssize(logits), &sum, &gap);
-    sum_ += sum;
-    gap_ += gap;
-    if (truth >= first && truth < first + std::ssize(logits)) true_logit_ = logits[truth - first];
-  }
-
-  int64_t best() const { return best_; }
-  double Surprise() const { return LogSum() - true_logit_; }
-  // KL(this ‖ other).
-  double Divergence(const Prediction& other) const {
-    return gap_ / sum_ - LogSum() + other.LogSum();
-  }
-
- private:
-  double LogSum() const { return top_ + std::log(sum_); }
-
-  float top_ = -std::numeric_limits<float>::infinity();
-  int64_t best_ = 0;
-  float true_logit_ = 0;
-  // Σ exp(logit - top), and the same weighted by the gap to the other model's logit.
-  double sum_ = 0;
-  double gap_ = 0;
-};
-
-// One model's logits for some samples at a time, with a row for each token.
-class Predictor {
- public:
-  virtual ~Predictor() = default;
-  // `tokens` are those of the samples from `first_sample` on.
-  virtual void Take(int64_t first_sample, const at::Tensor& tokens) = 0;
-  // For one range of the vocabulary.
-  virtual at::Tensor LogitsFrom(int64_t first_token) const = 0;
-};
-
-// From what leaves the last block.
-class Head final : public Predictor {
- public:
-  Head(const JobWeights& weights, TensorParts hidden)
-      : weights_(weights),
-        architecture_(weights.architecture()),
-        hidden_(std::move(hidden)),
-        norm_(architecture_, weights.loader(), architecture_.final_norm()),
-        quantized_(weights.Quantized(architecture_.head_layer)) {}
-
-  void Take(int64_t first_sample, const at::Tensor& tokens) override {
-    rows_ = norm_(hidden_.Load(first_sample, tokens.size(0)));
-  }
-
-  at::Tensor LogitsFrom(int64_t first_token) const override {
-    const at::Tensor head =
-        quantized_ ? DequantizeRows(*quantized_, first_token, kVocabularyRange)
-                   : LoadRows(weights_.Stored(architecture_.head()), first_token, kVocabularyRange);
-    return Logits(architecture_, rows_, head.to(at::kFloat));
-  }
-
- private:
-  const JobWeights& weights_;
-  const Architecture& architecture_;
-  TensorParts hidden_;
-  RmsNorm norm_;
-  std::optional<QuantizedLayer> quantized_;
-  at::Tensor rows_;
-};
-
-// Takes one sample at a time.
 class RunningGraph final : public Predictor {
  public:
-  explicit RunningGraph(JobContext& job) : session_(job.AllOf("model")) {
+  RunningGraph(JobContext& job, at::Tensor windows, int64_t vocabulary)
+      : session_(job.AllOf("model")),
+        windows_(std::move(windows)),
+        buffer_(windows_.new_empty({std::max<int64_t>(1, kGraphLogits / vocabulary), vocabulary},
+                                   at::kFloat)) {
     job.Log("running the graph in ONNX Runtime " + session_.version());
   }
 
-  void Take(int64_t /*first_sample*/, const at::Tensor& tokens) override {
-    logits_ = session_.Logits(tokens);
+  int64_t capacity() const override { return buffer_.size(0); }
+
+  // The positions lie in one window.
+  void Take(int64_t first, int64_t count) override {
+    const int64_t position = first % windows_.size(1);
+    if (position == 0) session_.Read(windows_[first / windows_.size(1)]);
+    logits_ = buffer_.narrow(0, 0, count);
+    session_.Logits(position, logits_);
   }
 
   at::Tensor LogitsFrom(int64_t first_token) const override {
@@ -118,60 +39,64 @@ class RunningGraph final : public Predictor {
 
  private:
   OnnxSession session_;
+  at::Tensor windows_;
+  // Blocks of this size that came and went would leave holes in the heap.
+  at::Tensor buffer_;
   at::Tensor logits_;
 };
 
-std::unique_ptr<Predictor> OpenOutput(const JobWeights& weights, bool run_graph, JobContext& job) {
-  if (!run_graph) return std::make_unique<Head>(weights, OpenParts(job, "hidden"));
+// Null, with a note, if this worker cannot run it.
+std::unique_ptr<Predictor> OpenGraph(JobContext& job, const at::Tensor& windows,
+                                     int64_t vocabulary) {
   std::string why = "the worker lacked the memory";
   try {
-    if (!job.frugal()) {
-      auto graph = std::make_unique<RunningGraph>(job);
-      job.SetMetric("ran_graph", 1);
-      return graph;
-    }
+    if (!job.frugal()) return std::make_unique<RunningGraph>(job, windows, vocabulary);
   } catch (const NoRuntime& error) {
     why = error.what();
   }
   job.Note("an onnx output was scored by its weights, not by running its graph: " + why);
   job.SetProvisional();
-  return std::make_unique<Head>(weights, ForwardThroughAll(weights, job));
+  return nullptr;
 }
 
-struct Totals {
-  double tokens = 0;
-  double divergence = 0;
-  double agreements = 0;
-  // Perplexity leaves out each sample's last position, which has no next token.
-  double predicted = 0;
-  double source_surprise = 0;
-  double surprise = 0;
-};
+StoredTensor LastHidden(const proto::ScoreTask& task, const JobWeights& weights, JobContext& job) {
+  if (!task.run_graph()) return OpenTensorFile(job.Input("hidden", kHiddenFile));
+  proto::EvalTask whole;
+  *whole.mutable_portion() = task.portion();
+  for (const Unit& unit : MainUnits(weights.architecture())) *whole.add_units() = ToMessage(unit);
+  return Evaluate(whole, weights, job, job.scratch() / "hidden");
+}
 
-void ScoreSlice(const Predictor& source, const Predictor& output, const at::Tensor& tokens,
-                int64_t vocabulary, Totals& totals) {
-  const int64_t rows = tokens.numel();
-  const int64_t length = tokens.size(1);
-  const int32_t* ids = tokens.const_data_ptr<int32_t>();
-  const auto next_token = [&](int64_t row) { return (row + 1) % length == 0 ? -1 : ids[row + 1]; };
-  std::vector<Prediction> expected(rows);
-  std::vector<Prediction> found(rows);
+// For the positions that both have taken. `next` has the token after each.
+void Compare(const Predictor& source, const Predictor& output, const int32_t* next,
+             int64_t vocabulary, std::span<TokenScore> scores) {
+  struct Side {
+    Prediction prediction;
+    float true_logit = 0;
+  };
+  std::vector<Side> expected(scores.size());
+  std::vector<Side> found(scores.size());
   for (int64_t first = 0; first < vocabulary; first += kVocabularyRange) {
     const at::Tensor source_logits = source.LogitsFrom(first);
     const at::Tensor logits = output.LogitsFrom(first);
-    ParallelRows(rows, logits.size(1), [&, a = View(source_logits), b = View(logits)](int64_t i) {
-      expected[i].Add(std::span(a.Row(i), a.columns), b.Row(i), first, next_token(i));
-      found[i].Add(std::span(b.Row(i), b.columns), a.Row(i), first, next_token(i));
+    const Matrix a = View(source_logits);
+    const Matrix b = View(logits);
+    ParallelRows(a.rows, a.columns, [&](int64_t i) {
+      expected[i].prediction.Add(std::span(a.Row(i), a.columns), b.Row(i), first);
+      found[i].prediction.Add(std::span(b.Row(i), b.columns), a.Row(i), first);
+      if (next[i] < first || next[i] >= first + a.columns) return;
+      expected[i].true_logit = a.Row(i)[next[i] - first];
+      found[i].true_logit = b.Row(i)[next[i] - first];
     });
   }
-  for (int64_t i = 0; i < rows; ++i) {
-    ++totals.tokens;
-    totals.divergence += expected[i].Divergence(found[i]);
-    totals.agreements += expected[i].best() == found[i].best() ? 1 : 0;
-    if (next_token(i) < 0) continue;
-    ++totals.predicted;
-    totals.source_surprise += expected[i].Surprise();
-    totals.surprise += found[i].Surprise();
+  for (size_t i = 0; i < scores.size(); ++i) {
+    const Prediction& ours = found[i].prediction;
+    const Prediction& theirs = expected[i].prediction;
+    scores[i] = {.divergence = static_cast<float>(theirs.Divergence(ours)),
+                 .surprise = static_cast<float>(ours.Surprise(found[i].true_logit)),
+                 .source_surprise = static_cast<float>(theirs.Surprise(expected[i].true_logit)),
+                 .best = ours.best(),
+                 .source_best = theirs.best()};
   }
 }
 
@@ -180,34 +105,35 @@ void ScoreSlice(const Predictor& source, const Predictor& output, const at::Tens
 void RunScore(JobContext& job) {
   const auto task = job.Settings<proto::ScoreTask>();
   const JobWeights source_weights(task.source(), job);
-  Head source(source_weights, OpenParts(job, "source_hidden"));
-  if (!task.has_output()) {
-    const at::Tensor passage = OpenParts(job, "tokens", kTokensFile).Load(0, 1);
-    Totals totals;
-    source.Take(0, passage);
-    ScoreSlice(source, source, passage, source_weights.architecture().vocabulary, totals);
-    const double perplexity = std::exp(totals.surprise / totals.predicted);
-    job.Log(std::format("perplexity {:.4f} on {} tokens", perplexity, passage.numel()));
-    job.SetMetric("passage_perplexity", perplexity);
-    return;
-  }
   const JobWeights output_weights(task.output(), job);
-  const std::unique_ptr<Predictor> output = OpenOutput(output_weights, task.run_graph(), job);
-  const TensorParts tokens = OpenParts(job, "tokens", kTokensFile);
-  const int64_t samples = tokens.shape()[0];
-  const int64_t slice = task.run_graph() ? 1 : SliceSamples(tokens.shape()[1]);
-  Totals totals;
-  for (int64_t first = 0; first < samples; first += slice) {
-    job.ReportProgress(static_cast<double>(first) / samples, std::nullopt);
-    const at::Tensor own = tokens.Load(first, slice);
-    source.Take(first, own);
-    output->Take(first, own);
-    ScoreSlice(source, *output, own, source_weights.architecture().vocabulary, totals);
+  const Architecture& a = source_weights.architecture();
+  const at::Tensor windows = LoadWindows(job, task.portion());
+
+  Head source(source_weights, OpenTensorFile(job.Input("source_hidden", kHiddenFile)),
+              a.final_norm());
+  std::unique_ptr<Predictor> output =
+      task.run_graph() ? OpenGraph(job, windows, a.vocabulary) : nullptr;
+  const bool runs_graph = output != nullptr;
+  if (!runs_graph) {
+    output = std::make_unique<Head>(output_weights, LastHidden(task, output_weights, job),
+                                    a.final_norm());
   }
-  job.SetMetric("perplexity", std::exp(totals.surprise / totals.predicted));
-  job.SetMetric("source_perplexity", std::exp(totals.source_surprise / totals.predicted));
-  job.SetMetric("kl", totals.divergence / totals.tokens);
-  job.SetMetric("top1", totals.agreements / totals.tokens);
+
+  const at::Tensor next = windows.roll(-1, 1);
+  const int64_t stretch = runs_graph ? windows.size(1) : windows.numel();
+  std::vector<TokenScore> scores(windows.numel());
+  for (int64_t first = 0; first < windows.numel();) {
+    job.ReportProgress(static_cast<double>(first) / windows.numel(), std::nullopt);
+    const int64_t count =
+        std::min({source.capacity(), output->capacity(), stretch - first % stretch});
+    source.Take(first, count);
+    output->Take(first, count);
+    Compare(source, *output, next.const_data_ptr<int32_t>() + first, a.vocabulary,
+            std::span(scores).subspan(first, count));
+    first += count;
+  }
+  const std::vector<ScoreRun> run = {{static_cast<int32_t>(windows.size(1)), runs_graph ? 1 : 0}};
+  WriteSafetensors(job.Output(kScoresFile), {{"scores", Records(scores)}, {"run", Records(run)}});
 }
 
 }  // namespace quarry

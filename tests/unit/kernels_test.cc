@@ -254,6 +254,16 @@ TEST_P(Kernels, ShortProductsAreMoreExactThanBfloats) {
     EXPECT_LT(RelativeError(found[0], exact[0]), 1e-3);
     EXPECT_LT(RelativeError(found[2], exact[2]), 1e-3);
     EXPECT_EQ(found[1].abs().max().item<float>(), 0);
+
+    // The large channel hides the errors of all others unless its weights are small.
+    const at::Tensor quiet = weight.clone();
+    quiet.select(1, 5).div_(300);
+    const auto error = [&](const auto& multiply) {
+      return RelativeError(multiply(x, quiet).slice(0, 3), x.mm(quiet.t()).slice(0, 3));
+    };
+    EXPECT_LT(error(MultiplyInFineShorts), error(MultiplyInShorts) / 2);
+    const at::Tensor ones = at::ones({96, depth});
+    EXPECT_LT(RelativeError(MultiplyInFineShorts(ones, -ones), ones.mm(-ones.t())), 1e-3);
   }
 }
 

@@ -143,8 +143,9 @@ class Gguf final : public table::TableFormat {
       bytes.offset = gguf_get_data_offset(header) + gguf_get_tensor_offset(header, index);
       return table::StoredEntry{NameOf(gguf_get_tensor_type(header, index)), {bytes}};
     };
+    const std::string mtp = std::format("blk.{}.nextn.eh_proj.weight", architecture.blocks);
     return table::ReadBack(*this, gguf_get_val_str(header, gguf_find_key(header, kArchitectureKey)),
-                           architecture, find);
+                           architecture, find, gguf_find_tensor(header, mtp.c_str()) >= 0);
   }
 };
 

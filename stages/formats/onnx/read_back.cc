@@ -114,10 +114,8 @@ class OnnxModel final : public PackedModel {
  public:
   OnnxModel(const Files& files, const Architecture& a) : norm_offset_(a.norm_offset) {
     const onnx::ModelProto model = ReadModel(files.at(kModelFile));
-    for (const onnx::TensorProto& tensor : model.graph().initializer()) {
-      Add(ContentFromJson(tensor.doc_string()),
-          {TypeOf(tensor), files.at(kModelDataFile), PlaceOf(tensor).offset});
-    }
+    AddAll(model, files);
+    if (files.contains(kMtpFile)) AddAll(ReadModel(files.at(kMtpFile)), files);
     const auto& nodes = model.graph().node();
     if (std::ranges::count(nodes, "GatherBlockQuantized", &onnx::NodeProto::op_type) > 0) {
       tensors_[a.embedding()] = layers_.at(a.head_layer).Dequantized();
@@ -133,6 +131,14 @@ class OnnxModel final : public PackedModel {
   }
 
  private:
+  void AddAll(const onnx::ModelProto& model, const Files& files) {
+    for (const onnx::TensorProto& tensor : model.graph().initializer()) {
+      const Place place = PlaceOf(tensor);
+      Add(ContentFromJson(tensor.doc_string()),
+          {TypeOf(tensor), files.at(place.file), place.offset});
+    }
+  }
+
   void Add(const Content& content, StoredTensor all) {
     const bool in_turns = content.experts > 0;
     if (in_turns) all.type.shape.erase(all.type.shape.begin());

@@ -71,8 +71,10 @@ class TableModel final : public PackedModel {
 
 std::unique_ptr<PackedModel> ReadBack(const TableFormat& format, const std::string& family,
                                       const Architecture& a,
-                                      const std::function<StoredEntry(const Entry&)>& find) {
+                                      const std::function<StoredEntry(const Entry&)>& find,
+                                      bool has_mtp) {
   std::vector<Unit> units = MainUnits(a);
+  if (has_mtp) std::ranges::copy(MtpUnits(a), std::back_inserter(units));
   units.push_back({.span = Unit::kHead});
   std::map<std::string, Gathered> sources;
   for (const Unit& unit : units) {

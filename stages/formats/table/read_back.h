@@ -15,9 +15,11 @@ struct StoredEntry {
   std::vector<StoredTensor> planes;
 };
 
-// Has the source's tensors of the main blocks and around them, decoded to fp32 as they are read.
+// Has the source's tensors of the main blocks, around them and, if `has_mtp`, of the MTP head,
+// decoded to fp32 as they are read.
 std::unique_ptr<PackedModel> ReadBack(const TableFormat& format, const std::string& family,
                                       const Architecture& architecture,
-                                      const std::function<StoredEntry(const Entry&)>& find);
+                                      const std::function<StoredEntry(const Entry&)>& find,
+                                      bool has_mtp = false);
 
 }  // namespace quarry::table

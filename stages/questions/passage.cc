@@ -1,10 +1,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "hub/digest_memo.h"
-#include "model/safetensors.h"
-#include "model/tokenizer/tokenizer.h"
-#include "proto/eval.pb.h"
+#include "stages/questions/encoder.h"
 #include "stages/stages.h"
 
 namespace quarry {
@@ -29,19 +26,12 @@ constexpr std::string_view kPassage =
 }  // namespace
 
 void RunPassage(JobContext& job) {
-  const auto task = job.Settings<proto::PassageTask>();
-  const Tokenizer tokenizer(ReadFile(CheckedPath(task.tokenizer())));
-  std::vector<int32_t> ids = tokenizer.prefix();
-  std::ranges::copy(tokenizer.Encode(kPassage), std::back_inserter(ids));
-  ids.resize(std::min<size_t>(ids.size(), task.most_tokens()));
-  if (ids.size() < 2 || std::ranges::max(ids) >= int64_t{task.vocabulary()}) {
-    throw InputError(
-        "tokenizer.json does not turn English into the model's {} tokens; use the model's own "
-        "tokenizer",
-        task.vocabulary());
-  }
-  const TensorBytes tokens{{"I32", {1, std::ssize(ids)}}, std::as_bytes(std::span(ids))};
-  WriteSafetensors(job.Output(kTokensFile), {{"tokens", tokens}});
+  const proto::Wording wording = job.Settings<proto::PassageTask>().wording();
+  std::vector<int32_t> ids = Encoder(wording).Encode(kPassage);
+  ids.resize(std::min<size_t>(ids.size(), wording.context()));
+  if (ids.size() < 2) throw InputError("tokenizer.json makes no tokens of English text");
+  const EncodedQuestion::Choice all{.tokens = ids, .own = static_cast<int32_t>(ids.size()) - 1};
+  WriteForests({{.choices = {all}}}, 1, job);
 }
 
 }  // namespace quarry
