@@ -80,7 +80,7 @@ def test_every_choice_is_the_one_that_lm_eval_makes(quarry, text, variant, style
     arc[0]["answerKey"] = "2"
     hellaswag = [row for row in hellaswag_rows(40) if len("".join(row["endings"])) < 180]
 
-    # Each question's right answer is made the one that lm-eval chose, so any other lowers the score.
+    # The right answers are made those that lm-eval chose, so any other lowers the score.
     tasks = []
     for task, rows in (("arc_easy", arc), ("piqa", short[:40]), ("hellaswag", hellaswag)):
         answers = ask_lm_eval(model, folder, task, rows)
