@@ -6,7 +6,7 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,16 +30,30 @@ def summed_pss(process: psutil.Process) -> int:
     return total
 
 
-def measure(command: Sequence[str | Path], log: Path, **variables: str) -> Cost:
+def measure(
+    command: Sequence[str | Path],
+    log: Path,
+    until: Callable[[], bool] | None = None,
+    /,
+    **variables: str,
+) -> Cost:
+    """To its end, or until it has done what `until` looks for."""
     peak = 0
     start = time.monotonic()
     with log.open("w") as output:
         child = subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | variables)
         while child.returncode is None:
             peak = max(peak, summed_pss(psutil.Process(child.pid)))
+            if until and until():
+                cost = Cost(time.monotonic() - start, peak)
+                child.terminate()
+                child.wait()
+                return cost
             # Reading PSS walks page tables, so long runs are sampled only once a second.
             with contextlib.suppress(subprocess.TimeoutExpired):
-                child.wait(timeout=min(1, 0.02 + (time.monotonic() - start) / 20))
+                child.wait(
+                    timeout=min(0.05 if until else 1, 0.02 + (time.monotonic() - start) / 20)
+                )
     if child.returncode != 0:
         raise SystemExit(f"{command} failed:\n{log.read_text()[-2000:]}")
     return Cost(time.monotonic() - start, peak)

@@ -1,5 +1,6 @@
 // `quarry run`: the real coordinator in this process, and real workers as its children.
 
+#include <algorithm>
 #include <csignal>
 #include <iostream>
 #include <map>
@@ -14,6 +15,7 @@
 #include "coordinator/plan/planner.h"
 #include "coordinator/report.h"
 #include "recipe/recipe.h"
+#include "stages/description.h"
 #include "worker/memory.h"
 #include "worker/process.h"
 #include "worker/worker.h"
@@ -86,6 +88,11 @@ Arguments FitWorkers(Arguments arguments, const proto::Plan& plan) {
   return arguments;
 }
 
+bool NeedsWorkers(const proto::StageStatus& stage) {
+  return stage.name() != kPublishStage.name &&
+         stage.jobs().find_first_not_of('d') != std::string::npos;
+}
+
 }  // namespace
 
 proto::RunStatus FollowWithWorkers(Client& client, Coordinator& coordinator, const std::string& id,
@@ -95,8 +102,16 @@ proto::RunStatus FollowWithWorkers(Client& client, Coordinator& coordinator, con
     const proto::Plan* plan = scheduler.FindPlan(id);
     fitted.workers = plan == nullptr ? 0 : FitWorkers(arguments, *plan).workers;
   });
-  WorkerPool pool(coordinator, fitted);
-  return Follow(client, id, [&] { pool.Replenish(); });
+  // An idle worker takes more memory than an upload, so none starts for that alone.
+  std::optional<WorkerPool> pool;
+  const auto keep_workers = [&] {
+    if (pool) return pool->Replenish();
+    proto::RunStatus status;
+    coordinator.Call([&](Scheduler& scheduler) { status = scheduler.Status(id); });
+    if (std::ranges::any_of(status.stages(), NeedsWorkers)) pool.emplace(coordinator, fitted);
+  };
+  keep_workers();
+  return Follow(client, id, keep_workers);
 }
 
 int RunCommand(const Arguments& arguments) {

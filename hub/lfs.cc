@@ -138,6 +138,7 @@ class FileUpload {
   void Run() {
     if (file_.sha256.empty()) {
       StartHashing();
+      if (file_.check) file_.check();
       file_.sha256 = sums_.get().sha256;
     }
     if (IsFirstOfItsContent()) {

@@ -188,6 +188,7 @@ class Publication {
         continue;
       }
       const std::string content = ReadStart(file, file.size);
+      if (file.check) file.check();
       const std::string sha256 = Hasher().Update(content).Finish();
       if (!file.sha256.empty() && file.sha256 != sha256) throw FileChanged(file);
       manifest_.files[file.path] = {file.size, GitHasher(file.size).Update(content).Finish(),

@@ -45,6 +45,9 @@ struct UploadFile {
   // Some of the bytes from `offset` on: at least one, and a few MB at most. Threads call it at
   // once.
   std::function<std::string(uint64_t offset)> read;
+  // If set, vouches for the bytes of a file that has no digest, or throws. It runs while the digest
+  // is worked out, before any of them is sent.
+  std::function<void()> check;
 };
 
 UploadFile InlineFile(std::string path, std::string content);

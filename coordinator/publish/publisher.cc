@@ -35,20 +35,16 @@ UploadFile StoredFile(const Store& store, const std::string& name,
   UploadFile file{name, 0, pieces.front().digest()};
   // By the offset at which each ends.
   std::map<uint64_t, proto::Blob> ends;
-  Hasher whole;
-  for (const proto::Blob& piece : pieces) {
-    ends.try_emplace(file.size += piece.size(), piece);
-    if (pieces.size() == 1) break;
-    Hasher own;
-    for (uint64_t done = 0; done < piece.size(); tick()) {
-      const std::string bytes = store.Read(piece, done);
-      whole.Update(bytes);
-      own.Update(bytes);
-      done += bytes.size();
-    }
-    if (own.Finish() != piece.digest()) throw DamagedBlob(piece);
+  for (const proto::Blob& piece : pieces) ends.try_emplace(file.size += piece.size(), piece);
+  if (pieces.size() > 1) {
+    file.sha256.clear();
+    file.check = [&store, pieces, tick] {
+      for (const proto::Blob& piece : pieces) {
+        tick();
+        if (!IsIntact(store, piece)) throw DamagedBlob(piece);
+      }
+    };
   }
-  if (pieces.size() > 1) file.sha256 = whole.Finish();
   file.read = [&store, ends](uint64_t offset) {
     const auto& [end, piece] = *ends.upper_bound(offset);
     return store.Read(piece, offset - (end - piece.size()));
@@ -169,7 +165,8 @@ proto::JobResult Publisher::PublishOutput(const proto::Assignment& assignment,
   identity.Update(recipe);
   for (const auto& [name, pieces] : GroupPieces(output.files())) {
     upload.files.push_back(StoredFile(store_, name, pieces, [&] { progress(0); }));
-    identity.Update(std::format("\n{} {}", upload.files.back().sha256, name));
+    for (const proto::Blob& piece : pieces)
+      identity.Update(std::format("\n{} {}", piece.digest(), name));
   }
   upload.identity = identity.Finish();
 

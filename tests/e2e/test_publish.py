@@ -246,6 +246,20 @@ def test_a_damaged_blob_is_made_again_before_it_is_published(hub, quarry, plain)
     assert hub.files(REPO)["model.safetensors"] == good
 
 
+def test_a_damaged_piece_of_a_file_is_made_again_too(hub, quarry, plain):
+    quarry.write(without(plain, "publish") | {"outputs": [{"format": "gguf", "type": "Q8_0"}]})
+    run = quarry.run()["run"]
+    (good,) = quarry.out.glob("gguf/*.gguf")
+    whole = good.read_bytes()
+    pieces = [path for path in quarry.home.glob("store/blobs/*") if path.read_bytes() in whole]
+    piece = max(pieces, key=lambda path: path.stat().st_size)
+    assert piece.stat().st_size < len(whole)
+    piece.chmod(0o644)
+    piece.write_bytes(piece.read_bytes()[:-9] + b"x" * 9)
+    quarry("publish", run, "--repo", REPO)
+    assert hub.files(REPO)[good.name] == whole
+
+
 def test_submitters_publish_only_with_named_credentials(hub, cluster, plain, tmp_path):
     quarry, secrets = cluster.quarry, tmp_path / "secrets"
     quarry("certify", "localhost", "--out", secrets)
