@@ -46,6 +46,8 @@ struct Arguments {
   uint64_t cache_limit = 50'000'000'000;
   double drain_seconds = 25;
   double idle_seconds = 0;
+  // For run.
+  bool dashboard = false;
   bool json = false;
   bool wait = false;
   bool follow = false;
@@ -90,6 +92,8 @@ int RestoreCommand(const Arguments& arguments);
 File LockHome(const Home& home, bool queues);
 // For a coordinator that serves one command, with the home locked.
 CoordinatorOptions PrivateCoordinator();
+// If it serves one, says where its dashboard is, and where to find the token.
+void AnnounceDashboard(const Coordinator& coordinator, const Home& home);
 
 // With the coordinator that is named or running, or else a private one, which is then passed too.
 void WithCoordinator(const Arguments& arguments,

@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/threads.h"
+#include "coordinator/pages/page.h"
 #include "coordinator/report.h"
 #include "hub/client.h"
 #include "store/blob_writer.h"
@@ -166,6 +167,7 @@ void DeliverOutput(const Origin& origin, const proto::FinishedOutput& output,
 
   ReplaceFile(manifest, nlohmann::json(ours).dump());
   fs::remove(folder / "report.json");
+  fs::remove(folder / "report.html");
   CrashPoint("before-deliver");
   // Exchanging leaves no moment without the folder, but not every file system can.
   if (fs::exists(target) &&
@@ -208,10 +210,13 @@ void Deliver(const Origin& origin, const proto::RunStatus& status, const fs::pat
   DeliverLog(origin.client, status.id(), folder);
   if (status.outputs().empty()) return;
 
+  const proto::Trace trace = origin.client.GetTrace(status.id());
   for (const proto::FinishedOutput& output : status.outputs()) {
     DeliverOutput(origin, output, folder, status.id());
   }
   const Scratch scratch(Bookkeeping(folder) / "scratch");
+  WriteFile(scratch.path() / "page", ReportHtml(status, trace));
+  RenameDurably(scratch.path() / "page", folder / "report.html");
   WriteFile(scratch.path() / "report", ReportJson(status));
   RenameDurably(scratch.path() / "report", folder / "report.json");
 }

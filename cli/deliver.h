@@ -21,7 +21,7 @@ void CheckDestination(const fs::path& folder, const std::string& name);
 
 void DeliverLog(Client& client, const std::string& run, const fs::path& folder);
 
-// Writes a run's log to `folder` and, if it has made them, its outputs and report.json. Each output
+// Writes a run's log to `folder` and, if it has made them, its outputs and reports. Each output
 // is complete or absent whenever the process dies. One that is there already is not copied again,
 // files that the user has added to it stay, and those that the user has changed move to edited/.
 // Throws DamagedBlob.

@@ -125,7 +125,10 @@ int RunCommand(const Arguments& arguments) {
   for (const proto::PlannedOutput& output : plan.outputs()) CheckDestination(out, output.name());
 
   CatchInterrupts();
-  Coordinator coordinator(home, PrivateCoordinator());
+  CoordinatorOptions options = PrivateCoordinator();
+  if (arguments.dashboard) options.dashboard = "127.0.0.1:0";
+  Coordinator coordinator(home, options);
+  AnnounceDashboard(coordinator, home);
   Client client(home, coordinator.address());
   const BlobStore store(home.store());
   proto::SubmitRequest request;

@@ -131,6 +131,7 @@ int Main(int argc, char** argv) {
       .Option("--workers", a.workers,
               "Worker processes (default: 1, or up to 8 if nothing is calibrated or scored)",
               CLI::Range(1, 1024))
+      .Flag("--dashboard", a.dashboard, "Serve the dashboard on loopback, and print its URL")
       .Work()
       .Json();
   add("plan", "Show what a recipe would do", PlanCommand).Recipe().Json();
@@ -147,6 +148,7 @@ int Main(int argc, char** argv) {
       .Repeated("--allow-path", serving.roots, "A folder whose files submitters' recipes may name")
       .Repeated("--watch", serving.watches, "A file to take as `watch add` does")
       .Option("--metrics", serving.metrics, "HOST:PORT for Prometheus (default: none)")
+      .Option("--dashboard", serving.dashboard, "HOST:PORT for browsers (default: none)")
       .Option("--lease", serving.scheduler.lease_seconds,
               "Seconds of silence after which a worker's job goes to another (default: 15)",
               CLI::Range(1.0, 86400.0))

@@ -54,6 +54,16 @@ CoordinatorOptions PrivateCoordinator() {
           .scheduler = {.lease_seconds = 600, .stall_seconds = INFINITY, .attached = true}};
 }
 
+void AnnounceDashboard(const Coordinator& coordinator, const Home& home) {
+  if (coordinator.dashboard_url().empty()) return;
+  const std::string place = GetEnv("QUARRY_TOKEN")
+                                ? "QUARRY_TOKEN"
+                                : GetEnv("QUARRY_TOKEN_FILE").value_or(home.root() / "token");
+  std::cerr << std::format(
+      "quarry: dashboard at {} (give any name, and as the password the token in {})\n",
+      coordinator.dashboard_url(), place);
+}
+
 void WithCoordinator(const Arguments& arguments,
                      const std::function<void(Client&, Coordinator*)>& use) {
   const Home home;
@@ -77,6 +87,7 @@ int CoordinatorCommand(const Arguments& arguments) {
   const Coordinator coordinator(home, options);
   if (!options.metrics.empty())
     std::cerr << "quarry: metrics at " + coordinator.metrics_address() + '\n';
+  AnnounceDashboard(coordinator, home);
   std::cerr << "quarry: coordinator listening on " + coordinator.address() + '\n';
   while (Sleep(std::chrono::seconds(1))) {
   }

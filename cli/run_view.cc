@@ -174,7 +174,7 @@ std::string ResultText(const RunStatus& status, const fs::path& folder) {
                                  status.total_jobs());
   if (!status.notes().empty())
     text += std::format(" Notes in the report: {}.", status.notes_size());
-  if (!folder.empty()) text += " Report: " + Printable(folder / "report.json");
+  if (!folder.empty()) text += " Report: " + Printable(folder / "report.html");
   return text + '\n';
 }
 

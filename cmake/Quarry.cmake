@@ -19,6 +19,14 @@ function(quarry_configure target visibility links)
   target_link_libraries(${target} ${visibility} ${links})
 endfunction()
 
+# quarry_embed(NAME file...) makes NAME.cc; see Embed.cmake.
+function(quarry_embed name)
+  list(JOIN ARGN "," files)
+  set(script ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake)
+  add_custom_command(OUTPUT ${name}.cc DEPENDS ${ARGN} ${script} VERBATIM
+    COMMAND ${CMAKE_COMMAND} -DNAME=${name} -DFILES=${files} -DOUTPUT=${name}.cc -P ${script})
+endfunction()
+
 # quarry_library(NAME SOURCES file... LINKS target...)
 function(quarry_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINKS")

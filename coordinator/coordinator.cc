@@ -15,6 +15,7 @@
 #include "coordinator/collect.h"
 #include "coordinator/errands.h"
 #include "coordinator/metrics.h"
+#include "coordinator/pages/dashboard.h"
 #include "coordinator/plan/planner.h"
 #include "coordinator/service.h"
 #include "recipe/recipe.h"
@@ -133,7 +134,8 @@ struct Coordinator::Parts {
   Service service;
   std::unique_ptr<grpc::Server> server;
   std::string address;
-  std::optional<MetricsServer> metrics;
+  std::optional<HttpServer> metrics;
+  std::optional<HttpServer> dashboard;
   std::vector<std::jthread> helpers;
   std::jthread clerk;
 };
@@ -169,7 +171,11 @@ Coordinator::Coordinator(const Home& home, const CoordinatorOptions& options) {
                   ? address
                   : std::format("{}:{}", address.substr(0, address.rfind(':')), port);
   if (!options.metrics.empty())
-    p.metrics.emplace(options.metrics, options.secrets, p.access, p.desk);
+    p.metrics.emplace(options.metrics, options.secrets, p.access, MetricsSite(p.desk));
+  if (!options.dashboard.empty()) {
+    p.dashboard.emplace(options.dashboard, options.secrets, p.access,
+                        DashboardSite(p.desk, p.watcher));
+  }
   if (!options.scheduler.attached) home.Announce(nearby.empty() ? p.address : nearby);
 
   for (int i = 1; i <= kFetchers; ++i)
@@ -197,6 +203,10 @@ const std::string& Coordinator::address() const { return parts_->address; }
 
 std::string Coordinator::metrics_address() const {
   return parts_->metrics ? parts_->metrics->address() : "";
+}
+
+std::string Coordinator::dashboard_url() const {
+  return parts_->dashboard ? parts_->dashboard->url() : "";
 }
 
 void Coordinator::Call(const std::function<void(Scheduler&)>& use) { parts_->desk.Call(use); }

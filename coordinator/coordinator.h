@@ -15,8 +15,9 @@ inline constexpr double kGraceSeconds = 3600;
 struct CoordinatorOptions {
   // HOST:PORT, where port 0 takes a free one, or a Unix socket. Any but a local one has TLS.
   std::string listen;
-  // The same for metrics. Empty: none are served.
+  // The same for metrics, and for the dashboard. Empty: it is not served.
   std::string metrics;
+  std::string dashboard;
   // See rpc/secrets.h. Without them there is only the operator's token, and no TLS.
   fs::path secrets;
   // A folder or s3://BUCKET/PREFIX that workers reach themselves. Empty: the home's store, which is
@@ -39,6 +40,7 @@ class Coordinator {
   // With the ports that they took.
   const std::string& address() const;
   std::string metrics_address() const;
+  std::string dashboard_url() const;
 
   // Returns once what `use` has changed is durable.
   void Call(const std::function<void(Scheduler&)>& use);

@@ -1,11 +1,6 @@
 #include "coordinator/metrics.h"
 
-#define CPPHTTPLIB_OPENSSL_SUPPORT
-#include <httplib.h>
-
-#include "base/error.h"
-#include "rpc/secrets.h"
-#include "rpc/transport.h"
+#include <format>
 
 namespace quarry {
 namespace {
@@ -41,53 +36,14 @@ std::string Exposition(const Census& census) {
 
 }  // namespace
 
-struct MetricsServer::Parts {
-  std::unique_ptr<httplib::Server> server;
-  std::jthread thread;
-};
-
-MetricsServer::MetricsServer(const std::string& address, const fs::path& secrets,
-                             const Access& access, Desk& desk)
-    : parts_(std::make_unique<Parts>()) {
-  parts_->server = IsLocal(address)
-                       ? std::make_unique<httplib::Server>()
-                       : std::make_unique<httplib::SSLServer>((secrets / kCertificateFile).c_str(),
-                                                              (secrets / kKeyFile).c_str());
-  httplib::Server& server = *parts_->server;
-  if (!server.is_valid())
-    throw InputError(
-        "--metrics {} needs TLS, but {} has no certificate; `quarry certify` writes one", address,
-        secrets.string());
-  server.set_payload_max_length(1024);
-  server.set_keep_alive_max_count(1);
-  // Without SO_REUSEPORT, which would let two coordinators share a port.
-  server.set_socket_options([](int socket) {
-    const int yes = 1;
-    setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof(yes));
-  });
-  server.Get("/metrics", [&](const httplib::Request& request, httplib::Response& response) {
-    const std::optional<Role> role = access.RoleOf(request.get_header_value("Authorization"));
-    if (role != Role::kMonitor && role != Role::kOperator) {
-      response.status = role ? httplib::Forbidden_403 : httplib::Unauthorized_401;
-      return;
-    }
+Site MetricsSite(Desk& desk) {
+  Site site{.option = "--metrics", .reader = Role::kMonitor};
+  site.pages["/metrics"] = [&desk](const Site::Query&) {
     Census census;
     desk.Call([&](Scheduler& scheduler) { census = scheduler.Count(); });
-    response.set_content(Exposition(census), "text/plain; version=0.0.4");
-  });
-  const std::string named = address.substr(0, address.rfind(':'));
-  const std::string host = named.starts_with('[') ? named.substr(1, named.size() - 2) : named;
-  int port = IsUnixSocket(address) ? -1 : std::stoi(address.substr(named.size() + 1));
-  port = port == 0                                     ? server.bind_to_any_port(host)
-         : port > 0 && server.bind_to_port(host, port) ? port
-                                                       : -1;
-  if (port < 0)
-    throw InputError("cannot listen on {}; is it in use? Choose another with --metrics", address);
-  address_ = std::format("{}:{}", named, port);
-  parts_->thread = std::jthread([&server] { server.listen_after_bind(); });
-  server.wait_until_ready();
+    return Site::Reply{"text/plain; version=0.0.4", Exposition(census)};
+  };
+  return site;
 }
-
-MetricsServer::~MetricsServer() { parts_->server->stop(); }
 
 }  // namespace quarry

@@ -12,6 +12,7 @@
 #include "coordinator/pace.h"
 #include "coordinator/roster.h"
 #include "coordinator/run_graph.h"
+#include "proto/trace.pb.h"
 
 namespace quarry {
 
@@ -111,7 +112,9 @@ class Scheduler {
 
   proto::RunStatus Status(const std::string& id) const;
   Census Count() const;
+  const Roster& roster() const { return roster_; }
   // These commit first.
+  proto::Trace Trace(const std::string& id);
   std::vector<std::string> Log(const std::string& id, uint64_t from);
   proto::Backup Dump();
 
@@ -135,6 +138,8 @@ class Scheduler {
     proto::Progress progress;
     // How far an earlier attempt had come.
     std::optional<double> first_fraction;
+    // Why it is about to end, if it has failed.
+    std::string failure;
   };
 
   struct ActiveRun {
@@ -173,6 +178,14 @@ class Scheduler {
   void Park(const std::string& key, const std::string& reason);
   void RetryInLessMemory(const std::string& key);
   void EndLease(const std::string& key);
+
+  proto::Span SpanOf(const proto::Job& job, const Lease& lease, proto::Span::End end) const;
+  void KeepSpan(const std::string& id, const proto::Job& job, const Lease& lease,
+                proto::Span::End end);
+  // Without spans, and with running jobs as waiting.
+  proto::Trace TraceJobs(const RunGraph& graph) const;
+  // For a run that is ending.
+  void KeepTrace(const std::string& id);
 
   void ExplainWaiting(const RunGraph& graph, proto::RunStatus& status) const;
   std::string WhyQueued(const RunGraph& graph, int index) const;

@@ -174,6 +174,12 @@ grpc::Status Service::GetRecipe(Context* context, const proto::RunId* request,
   });
 }
 
+grpc::Status Service::GetTrace(Context* context, const proto::RunId* request, proto::Trace* reply) {
+  return Serve(*context, {kSubmitter}, [&](Role) {
+    b_.desk.Call([&](Scheduler& scheduler) { *reply = scheduler.Trace(request->id()); });
+  });
+}
+
 grpc::Status Service::Cancel(Context* context, const proto::RunId* request,
                              proto::RunStatus* reply) {
   return Serve(*context, {kSubmitter}, [&](Role) {

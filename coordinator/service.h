@@ -54,6 +54,7 @@ class Service final : public GeneratedService {
   Status Resume(Context* context, const proto::SubmitRequest* request,
                 proto::RunStatus* reply) override;
   Status GetRecipe(Context* context, const proto::RunId* request, proto::Recipe* reply) override;
+  Status GetTrace(Context* context, const proto::RunId* request, proto::Trace* reply) override;
   Status Cancel(Context* context, const proto::RunId* request, proto::RunStatus* reply) override;
   Status ListRuns(Context* context, const proto::Nothing* request, proto::RunList* reply) override;
   Status Watch(Context* context, const proto::WatchRequest* request,

@@ -168,6 +168,10 @@ proto::Recipe Client::GetRecipe(const std::string& id) {
   return connection_->Call(&Stub::AsyncGetRecipe, Id(id), /*may_drop=*/true);
 }
 
+proto::Trace Client::GetTrace(const std::string& id) {
+  return connection_->Call(&Stub::AsyncGetTrace, Id(id), /*may_drop=*/true);
+}
+
 proto::RunStatus Client::Cancel(const std::string& id) {
   return connection_->Call(&Stub::AsyncCancel, Id(id), /*may_drop=*/false);
 }

@@ -37,6 +37,7 @@ class Client {
   proto::RunStatus Submit(const proto::SubmitRequest& request);
   proto::RunStatus Resume(const proto::SubmitRequest& request);
   proto::Recipe GetRecipe(const std::string& id);
+  proto::Trace GetTrace(const std::string& id);
   proto::RunStatus Cancel(const std::string& id);
   proto::RunList ListRuns();
   proto::WatchReply Watch(const std::string& id, uint64_t log_lines,

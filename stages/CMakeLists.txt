@@ -32,6 +32,6 @@ quarry_program(quarry-stage
           onnx/weights.cc pack/pack.cc questions/encoder.cc questions/forest.cc questions/layouts.cc
           questions/passage.cc questions/questions.cc sample/sample.cc score/head.cc
           score/predict.cc score/runtime.cc score/score.cc summarize/statistics.cc
-          summarize/summarize.cc table/export.cc table/join.cc tune/tune.cc
+          summarize/summarize.cc table/export.cc table/join.cc tune/measure.cc tune/tune.cc
   LINKS quarry_formats quarry_quant quarry_stage_host quarry_chat_template Parquet::parquet_shared
         ${CMAKE_DL_LIBS})

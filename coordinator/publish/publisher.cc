@@ -10,6 +10,7 @@
 #include "base/interrupt.h"
 #include "base/text.h"
 #include "coordinator/gate.h"
+#include "coordinator/pages/page.h"
 #include "coordinator/publish/card.h"
 #include "coordinator/report.h"
 #include "hub/client.h"
@@ -24,6 +25,7 @@ namespace quarry {
 namespace {
 
 constexpr size_t kMostLogs = 10;
+constexpr const char* kPageFile = "quarry/report.html";
 
 std::string Subject(const proto::PublishTask& task) {
   return task.has_base() ? task.base().id() : WithoutPaths(task.recipe()).model();
@@ -126,6 +128,7 @@ Publisher::History Publisher::Recall(
       history.status = scheduler.GetRun(id).status();
       logs[id] = scheduler.Log(id, 0);
     }
+    history.trace = scheduler.Trace(history.status.id());
   });
   for (const auto& [id, lines] : logs) {
     history.logs.push_back(
@@ -133,6 +136,7 @@ Publisher::History Publisher::Recall(
   }
   history.status.set_model(redact(history.status.model()));
   for (std::string& note : *history.status.mutable_notes()) note = redact(note);
+  redact.Clean(history.trace);
   return history;
 }
 
@@ -176,6 +180,7 @@ proto::JobResult Publisher::PublishOutput(const proto::Assignment& assignment,
   history.status.set_state(proto::RunStatus::DONE);
   *history.status.add_outputs() = output;
   upload.files.push_back(InlineFile(kReportFile, ReportJson(history.status)));
+  upload.files.push_back(InlineFile(kPageFile, ReportHtml(history.status, history.trace)));
   std::ranges::move(history.logs, std::back_inserter(upload.files));
   result.set_url(Publish(target, upload, home_.publishing(), progress));
   return result;

@@ -34,6 +34,7 @@ class Publisher {
   struct History {
     // The last one.
     proto::RunStatus status;
+    proto::Trace trace;
     std::vector<UploadFile> logs;
   };
 

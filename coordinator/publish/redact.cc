@@ -6,6 +6,7 @@
 #include <array>
 #include <format>
 #include <regex>
+#include <utility>
 
 #include "base/file.h"
 #include "base/text.h"
@@ -85,6 +86,21 @@ std::string Redactor::operator()(std::string text) const {
     at = std::max(end, at + 1);
   }
   return clean;
+}
+
+void Redactor::Clean(proto::Trace& trace) const {
+  std::map<std::string, std::string> workers = names_;
+  for (proto::Span& span : *trace.mutable_spans()) {
+    const std::string alias = std::format("[worker-{}]", workers.size() + 1);
+    span.set_worker(workers.try_emplace(span.worker(), alias).first->second);
+    span.set_label((*this)(span.label()));
+    span.set_failure((*this)(span.failure()));
+  }
+  for (proto::TracedJob& job : *trace.mutable_jobs()) {
+    job.set_label((*this)(job.label()));
+    for (const auto& [name, value] : std::exchange(*job.mutable_metrics(), {}))
+      (*job.mutable_metrics())[(*this)(name)] = value;
+  }
 }
 
 proto::Recipe WithoutPaths(proto::Recipe recipe) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "proto/ledger.pb.h"
+#include "proto/trace.pb.h"
 
 namespace quarry {
 
@@ -17,6 +18,8 @@ class Redactor {
 
   // Without those, nor any other folder, URL, address, Hub token or name of this machine.
   std::string operator()(std::string text) const;
+  // The same for all its text, with a number for each worker.
+  void Clean(proto::Trace& trace) const;
 
  private:
   // What each becomes: phrases wherever they occur, and names where they are whole words.

@@ -145,8 +145,10 @@ bool Scheduler::Finish(const std::string& key, uint64_t token, const proto::Outc
     jobs_.SetAttempts(key, attempts);
     EndLease(key);
   } else if (outcome.has_out_of_memory()) {
+    lease->second.failure = "it ran out of memory";
     RetryInLessMemory(key);
   } else if (outcome.has_invalid_input()) {
+    lease->second.failure = outcome.invalid_input();
     FailRuns(key, outcome.invalid_input());
   } else {
     for (const auto& [name, input] : FindPending(key)->inputs()) jobs_.Revalidate(input);
@@ -163,6 +165,7 @@ void Scheduler::Accept(const std::string& key, proto::JobResult result) {
   for (auto& [id, run] : active_) {
     const proto::Job* job = run.graph.FindPending(key);
     if (job == nullptr) continue;
+    KeepSpan(id, *job, lease, proto::Span::DONE);
     run.pace.Add(job->stage(), job->cost() * (1 - lease.first_fraction.value_or(0)), seconds);
     for (const auto& [name, input] : job->inputs()) run.graph.Hold(input, lease.worker);
   }
@@ -230,6 +233,7 @@ void Scheduler::Blame(const std::string& key) {
 
 void Scheduler::Charge(const std::string& key, Fault kind, const std::string& message) {
   ++failed_;
+  if (const auto lease = leases_.find(key); lease != leases_.end()) lease->second.failure = message;
   proto::AttemptRecord attempts = jobs_.Attempts(key);
   if (std::cmp_greater_equal(attempts.history_size(),
                              options_.max_failures + options_.max_losses)) {
@@ -296,6 +300,11 @@ void Scheduler::RetryInLessMemory(const std::string& key) {
 void Scheduler::EndLease(const std::string& key) {
   const auto lease = leases_.extract(key);
   if (!lease) return;
+  // A job that is done is no longer pending.
+  for (const auto& [id, run] : active_) {
+    if (const proto::Job* job = run.graph.FindPending(key))
+      KeepSpan(id, *job, lease.mapped(), proto::Span::STOPPED);
+  }
   if (Worker* worker = roster_.Find(lease.mapped().worker); worker != nullptr && worker->job == key)
     worker->job.clear();
   proto::AttemptRecord attempts = jobs_.Attempts(key);

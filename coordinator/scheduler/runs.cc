@@ -264,6 +264,7 @@ void Scheduler::EndRun(const std::string& id, RunStatus::State state, std::strin
   status.set_sending_log(state == RunStatus::FAILED && plan.recipe().publish().has_failed_logs());
   if (status.sending_log()) unsent_logs_.insert(id);
   *Change(id).mutable_status() = status;
+  KeepTrace(id);
   Deactivate(id);
   jobs_.batch()["plan/" + id] = std::nullopt;
   const char* word = state == RunStatus::DONE     ? "done"

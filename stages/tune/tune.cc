@@ -9,6 +9,7 @@
 #include "stages/job_weights.h"
 #include "stages/messages.h"
 #include "stages/stages.h"
+#include "stages/tune/measure.h"
 
 namespace quarry {
 
@@ -48,7 +49,10 @@ QuantizedLayers Tune(const proto::TuneTask& task, JobContext& job) {
     next.AddPart(path, problem.hidden.parts().at(part++).type.shape);
     problem.pass_on = std::bind_front(&HiddenWriter::Write, &next);
   }
-  return Quantize(task.method(), problem, job);
+  LossRecorder recorder(job);
+  QuantizedLayers layers = Quantize(task.method(), problem, recorder);
+  Measure(problem, layers, recorder.losses(), job);
+  return layers;
 }
 
 void RunTune(JobContext& job) {

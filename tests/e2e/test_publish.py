@@ -284,5 +284,6 @@ def test_submitters_publish_only_with_named_credentials(hub, cluster, plain, tmp
     cluster.finish()
     assert hub.history("team/x")[0].author == "robot"
     assert_nothing_private(hub.files("team/x"), quarry, token, "gpu-box-3")
+    assert b'"worker":"[worker-1]"' in hub.files("team/x")["quarry/report.html"]
     stored = [path for path in quarry.home.rglob("*") if path.is_file()]
     assert not [path for path in stored if token.encode() in path.read_bytes()]
