@@ -45,17 +45,6 @@ proto::SubmitRequest Request(const std::string& id, const Arguments& arguments) 
   return request;
 }
 
-void RequireDone(const RunStatus& status) {
-  if (status.state() == RunStatus::DONE) return;
-  if (status.invalid_input()) throw InputError("{}", status.error());
-  if (!status.error().empty() && status.error() == GateFailures(status))
-    throw GateFailure(status.error());
-  if (status.state() == RunStatus::FAILED) throw std::runtime_error(status.error());
-  throw std::runtime_error(
-      std::format("run {} {}", status.id(),
-                  status.state() == RunStatus::RUNNING ? "has not finished yet" : "was cancelled"));
-}
-
 int Started(Client& client, RunStatus status, const Arguments& arguments) {
   if (!arguments.json) std::cout << status.id() << '\n' << std::flush;
   if (arguments.wait) status = Follow(client, status.id());
@@ -87,6 +76,24 @@ RunStatus Follow(Client& client, const std::string& id, const std::function<void
     view.Show(news);
     if (between) between();
   });
+}
+
+RunStatus FollowAnywhere(Client& client, Coordinator* own, const std::string& id,
+                         const Arguments& arguments) {
+  if (own == nullptr) return Follow(client, id);
+  CatchInterrupts();
+  return FollowWithWorkers(client, *own, id, arguments);
+}
+
+void RequireDone(const RunStatus& status) {
+  if (status.state() == RunStatus::DONE) return;
+  if (status.invalid_input()) throw InputError("{}", status.error());
+  if (!status.error().empty() && status.error() == GateFailures(status))
+    throw GateFailure(status.error());
+  if (status.state() == RunStatus::FAILED) throw std::runtime_error(status.error());
+  throw std::runtime_error(
+      std::format("run {} {}", status.id(),
+                  status.state() == RunStatus::RUNNING ? "has not finished yet" : "was cancelled"));
 }
 
 int ShowResult(const RunStatus& status, const fs::path& folder, const Arguments& arguments) {
@@ -176,9 +183,7 @@ int PublishCommand(const Arguments& arguments) {
       throw InputError("the run's recipe does not say where to publish; add --repo OWNER/NAME");
     if (!settings.empty()) UploadFiles(client, request);
     client.Resume(request);
-    if (own != nullptr) CatchInterrupts();
-    status = own != nullptr ? FollowWithWorkers(client, *own, arguments.run, arguments)
-                            : Follow(client, arguments.run);
+    status = FollowAnywhere(client, own, arguments.run, arguments);
   });
   return ShowResult(status, {}, arguments);
 }

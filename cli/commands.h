@@ -24,6 +24,9 @@ struct Arguments {
   // For certify, backup and restore.
   std::vector<std::string> hosts;
   fs::path file;
+  // For eval and compare.
+  std::vector<std::string> subjects;
+  std::string source;
   // For publish.
   std::string repo;
   // For watch.
@@ -74,6 +77,8 @@ int LogsCommand(const Arguments& arguments);
 int CancelCommand(const Arguments& arguments);
 int ResumeCommand(const Arguments& arguments);
 int FetchCommand(const Arguments& arguments);
+int EvalCommand(const Arguments& arguments);
+int CompareCommand(const Arguments& arguments);
 int PublishCommand(const Arguments& arguments);
 int WatchAddCommand(const Arguments& arguments);
 int WatchListCommand(const Arguments& arguments);
@@ -109,8 +114,14 @@ proto::RunStatus Follow(Client& client, const std::string& id,
 proto::RunStatus FollowWithWorkers(Client& client, Coordinator& coordinator, const std::string& id,
                                    const Arguments& arguments);
 
-// Prints the outputs that a run has, which may be in `folder`. Then throws its error, unless it is
-// done.
+// With those if the coordinator is this process's `own`, which is null otherwise.
+proto::RunStatus FollowAnywhere(Client& client, Coordinator* own, const std::string& id,
+                                const Arguments& arguments);
+
+// Throws a run's error, unless it is done.
+void RequireDone(const proto::RunStatus& status);
+
+// Prints the outputs that a run has, which may be in `folder`. Then as RequireDone.
 int ShowResult(const proto::RunStatus& status, const fs::path& folder, const Arguments& arguments);
 
 }  // namespace quarry

@@ -85,6 +85,13 @@ class Declare {
                 "Seconds between a job's saves of its state (default: 60)", CLI::NonNegativeNumber);
   }
 
+  Declare& Scoring() {
+    return Repeated("--set", arguments_.settings, "Set a key of eval: data=held-out.txt")
+        .Work()
+        .Cluster()
+        .Json();
+  }
+
   Declare& Run() { return Required("run", arguments_.run, "A run's id").Cluster(); }
   Declare& Json() { return Flag("--json", arguments_.json, "Print JSON"); }
   Declare& Wait() { return Flag("--wait", arguments_.wait, "Show progress until the run ends"); }
@@ -135,6 +142,14 @@ int Main(int argc, char** argv) {
       .Work()
       .Json();
   add("plan", "Show what a recipe would do", PlanCommand).Recipe().Json();
+  add("eval", "Score quantized models against their source, whoever made them", EvalCommand)
+      .Required("folders", a.subjects, "Folders, GGUF files or Hub ids")
+      .Required("--source", a.source, "The model that they were made from")
+      .Scoring();
+  add("compare", "Put several runs or quantized models in one table", CompareCommand)
+      .Required("things", a.subjects, "Runs' ids, folders of results, or models to score")
+      .Option("--source", a.source, "The model that those to score were made from")
+      .Scoring();
   CoordinatorOptions& serving = a.serving;
   add("coordinator", "Serve runs to workers", CoordinatorCommand)
       .Option("--listen", serving.listen,

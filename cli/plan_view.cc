@@ -147,7 +147,7 @@ std::string PlanText(const proto::Plan& plan) {
                         FormatBytes(output.bytes()));
     if (!output.type().empty()) text += std::format("type {}, ", output.type());
     if (!output.has_quantize()) {
-      text += "in float\n";
+      text += recipe.compare().empty() ? "in float\n" : "only scored\n";
       continue;
     }
     text += "method " + settings.method();

@@ -9,14 +9,20 @@
 #include "hub/source.h"
 #include "model/checkpoint.h"
 #include "recipe/recipe.h"
+#include "stages/formats/format.h"
 
 namespace quarry {
 namespace {
 
 // One empty name for a file.
-std::vector<std::string> NamesIn(const std::string& path) {
+std::vector<std::string> NamesIn(const std::string& path, bool is_quantized) {
   if (!fs::is_directory(path)) return {""};
   std::vector<std::string> names = OpenModel(path, DigestMemo(std::nullopt))->Names();
+  if (is_quantized) {
+    std::set<std::string> notes;
+    const auto read = [&](const std::string& name) { return ReadFile(path / fs::path(name)); };
+    return RecognizeFolder({path, names, read}, notes).second.files;
+  }
   std::erase_if(names, [](const std::string& name) {
     const bool is_weights =
         name.ends_with(".safetensors") || name.ends_with(".safetensors.index.json");
@@ -27,8 +33,8 @@ std::vector<std::string> NamesIn(const std::string& path) {
   return names;
 }
 
-proto::Upload Send(Client& client, const std::string& path) {
-  const std::vector<std::string> names = NamesIn(path);
+proto::Upload Send(Client& client, const std::string& path, bool is_quantized) {
+  const std::vector<std::string> names = NamesIn(path, is_quantized);
   const auto file = [&](size_t i) {
     return names[i].empty() ? fs::path(path) : path / fs::path(names[i]);
   };
@@ -60,7 +66,9 @@ void UploadFiles(Client& client, proto::SubmitRequest& request) {
   }
   const proto::Paths wanted = client.Offer(offered);
   for (const auto& [path, stamp] : offered.stamps()) {
-    if (wanted.stamps().contains(path)) *request.add_uploads() = Send(client, path);
+    if (wanted.stamps().contains(path))
+      *request.add_uploads() =
+          Send(client, path, std::ranges::count(request.recipe().compare(), path) > 0);
   }
 }
 

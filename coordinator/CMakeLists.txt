@@ -22,7 +22,7 @@ quarry_library(quarry_pages
   LINKS quarry_report)
 
 quarry_library(quarry_planner
-  SOURCES plan/eval.cc plan/eval_passes.cc plan/job_graph.cc plan/layer_rules.cc plan/outputs.cc
+  SOURCES plan/eval.cc plan/eval_passes.cc plan/folders.cc plan/job_graph.cc plan/layer_rules.cc plan/outputs.cc
           plan/parts.cc plan/passes.cc plan/planner.cc plan/publish.cc plan/questions.cc
           plan/samples.cc plan/source_model.cc plan/tuning.cc
   LINKS quarry_formats quarry_report quarry_scheduler)

@@ -50,17 +50,20 @@ uint64_t OutputBytes(const proto::FinishedOutput& output) {
   return bytes;
 }
 
+std::string ScoreText(double value, std::optional<double> error, bool is_share) {
+  std::string text = is_share ? std::format("{:.1f}", 100 * value) : std::format("{:.4g}", value);
+  if (error && std::isfinite(*error))
+    text += is_share ? std::format(" ± {:.1f}", 100 * *error) : std::format(" ± {:.2g}", *error);
+  return is_share ? text + " %" : text;
+}
+
 std::vector<ScoreLine> ScoreLines(const proto::FinishedOutput& output) {
   const std::map<std::string, double> scores = SortedScores(output);
   const auto word = [&](const std::string& name, bool is_share) -> std::string {
     if (!scores.contains(name)) return "";
-    const double value = scores.at(name);
-    std::string text = is_share ? std::format("{:.1f}", 100 * value) : std::format("{:.4g}", value);
-    if (const auto error = scores.find(name + "_stderr"); error != scores.end()) {
-      text += is_share ? std::format(" ± {:.1f}", 100 * error->second)
-                       : std::format(" ± {:.2g}", error->second);
-    }
-    return is_share ? text + " %" : text;
+    const auto error = scores.find(name + "_stderr");
+    return ScoreText(scores.at(name),
+                     error == scores.end() ? std::nullopt : std::optional(error->second), is_share);
   };
   std::vector<ScoreLine> lines;
   const auto add = [&](const std::string& measure, const std::string& stem, const char* name,

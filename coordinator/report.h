@@ -1,6 +1,7 @@
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,9 @@ inline bool HasEnded(const proto::RunStatus& status) {
 }
 
 uint64_t OutputBytes(const proto::FinishedOutput& output);
+
+// "0.0931 ± 0.0042", or "84.3 ± 0.4 %" for a share.
+std::string ScoreText(double value, std::optional<double> error, bool is_share);
 
 // One score, worded for people, each figure with its standard error.
 struct ScoreLine {

@@ -14,7 +14,7 @@ endfunction()
 
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/generated)
 quarry_proto(quarry_proto
-  SOURCES calibrate.proto credentials.proto eval.proto job.proto ledger.proto plan.proto
+  SOURCES adopt.proto calibrate.proto credentials.proto eval.proto job.proto ledger.proto plan.proto
           publish.proto recipe.proto run.proto source.proto stage.proto tasks.proto trace.proto
           watch.proto)
 

@@ -41,11 +41,28 @@ proto::Recipe ChangeRecipe(const proto::Recipe& recipe, std::span<const std::str
   return Read(ToYaml(recipe), "the run's recipe", settings);
 }
 
+proto::Recipe EvalRecipe(const std::string& source, std::span<const std::string> folders,
+                         std::span<const std::string> settings) {
+  YAML::Node root;
+  root["model"] = source;
+  for (const std::string& folder : folders) root["compare"].push_back(folder);
+  std::vector<std::string> whole(settings.begin(), settings.end());
+  for (std::string& setting : whole) {
+    if (proto::Data::descriptor()->FindFieldByName(
+            setting.substr(0, setting.find_first_of(".="))) != nullptr)
+      setting.insert(0, "eval.");
+  }
+  return Read(root, "the command", whole);
+}
+
 std::string RecipeText(const proto::Recipe& recipe) { return YAML::Dump(ToYaml(recipe)) + '\n'; }
 
 std::vector<std::string*> LocalPaths(proto::Recipe& recipe) {
   std::vector<std::string*> paths;
   if (recipe.model().starts_with('/')) paths.push_back(recipe.mutable_model());
+  for (std::string& folder : *recipe.mutable_compare()) {
+    if (folder.starts_with('/')) paths.push_back(&folder);
+  }
   const auto add = [&](std::string* data) {
     if (*data != "self" && !data->starts_with("hf://datasets/")) paths.push_back(data);
   };

@@ -16,6 +16,11 @@ namespace quarry {
 // InputError that names the line or the setting.
 proto::Recipe LoadRecipe(const fs::path& path, std::span<const std::string> settings);
 
+// The recipe that scores these folders against a source. Keys of `settings` that are eval's may go
+// without "eval.".
+proto::Recipe EvalRecipe(const std::string& source, std::span<const std::string> folders,
+                         std::span<const std::string> settings);
+
 // Applies `settings` to a recipe that was loaded before.
 proto::Recipe ChangeRecipe(const proto::Recipe& recipe, std::span<const std::string> settings);
 

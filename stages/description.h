@@ -36,6 +36,7 @@ inline constexpr StageDescription kExportStage{"export", 1};
 inline constexpr StageDescription kJoinStage{"join", 1};
 inline constexpr StageDescription kPassageStage{"passage", 2};
 inline constexpr StageDescription kQuestionsStage{"questions", 1};
+inline constexpr StageDescription kAdoptStage{"adopt", 1};
 inline constexpr StageDescription kEvalStage{"eval", 4, true};
 inline constexpr StageDescription kScoreStage{"score", 4, true};
 inline constexpr StageDescription kDraftStage{"draft", 1, true};
@@ -49,9 +50,9 @@ inline constexpr std::array kCoordinatorStages = {kFetchStage, kPublishStage};
 inline constexpr std::array kStages = {
     kCheckStage,       kCheckRangeStage, kConfigureOnnxStage, kCalibrateStage, kSampleStage,
     kCacheInputsStage, kTuneStage,       kPackStage,          kAssembleStage,  kExportOnnxStage,
-    kBuildMtpStage,    kJoinOnnxStage,   kExportStage,        kJoinStage,      kEvalStage,
-    kScoreStage,       kPassageStage,    kQuestionsStage,     kDraftStage,     kAnswerStage,
-    kSummarizeStage};
+    kBuildMtpStage,    kJoinOnnxStage,   kExportStage,        kJoinStage,      kAdoptStage,
+    kEvalStage,        kScoreStage,      kPassageStage,       kQuestionsStage, kDraftStage,
+    kAnswerStage,      kSummarizeStage};
 
 // The name of one part of an input that comes in parts.
 inline std::string PartName(const std::string& input, size_t part) {

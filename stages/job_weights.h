@@ -16,6 +16,9 @@ class JobWeights {
 
   const Architecture& architecture() const { return architecture_; }
 
+  // As for a graph that another tool wrote, which can only be run.
+  bool empty() const { return tensors_.empty(); }
+
   // For tensors that stay in float, and may be too large to load whole.
   const StoredTensor& Stored(const std::string& name) const { return tensors_.at(name); }
 

@@ -36,6 +36,7 @@ Stage FindStage(std::string_view name, uint32_t version) {
       {kJoinOnnxStage, RunJoinOnnx},
       {kExportStage, RunExport},
       {kJoinStage, RunJoin},
+      {kAdoptStage, RunAdopt},
       {kEvalStage, RunEval},
       {kScoreStage, RunScore},
       {kPassageStage, RunPassage},

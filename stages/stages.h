@@ -20,6 +20,7 @@ void RunBuildMtp(JobContext& job);
 void RunJoinOnnx(JobContext& job);
 void RunExport(JobContext& job);
 void RunJoin(JobContext& job);
+void RunAdopt(JobContext& job);
 void RunScore(JobContext& job);
 void RunPassage(JobContext& job);
 void RunQuestions(JobContext& job);

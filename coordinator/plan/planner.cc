@@ -4,6 +4,7 @@
 #include <format>
 
 #include "coordinator/plan/eval.h"
+#include "coordinator/plan/folders.h"
 #include "coordinator/plan/job_graph.h"
 #include "coordinator/plan/outputs.h"
 #include "coordinator/plan/passes.h"
@@ -31,8 +32,8 @@ class Planner final : OutputJobs {
     recipe_.set_model(model_.name());
     PrepareGate(recipe_, architecture_);
     std::vector<std::string> notes;
-    outputs_ = ResolveOutputs(recipe_, model_.checkpoint(), notes);
-    NoteOddTensors(notes);
+    if (recipe_.compare().empty()) outputs_ = ResolveOutputs(recipe_, model_.checkpoint(), notes);
+    if (!outputs_.empty()) NoteOddTensors(notes);
     plan_.mutable_notes()->Add(notes.begin(), notes.end());
   }
 
@@ -69,6 +70,7 @@ class Planner final : OutputJobs {
       }
     }
 
+    if (outputs_.empty()) AddFolders(scores);
     PlanPublishing(outputs_, model_, graph_, plan_);
     for (const ResolvedOutput& output : outputs_) *plan_.add_outputs() = output.planned;
 
@@ -104,6 +106,20 @@ class Planner final : OutputJobs {
   }
 
   Parts Samples(Purpose purpose) { return samples_.Add(purpose, checks_); }
+
+  void AddFolders(EvalPlanner& scores) {
+    const std::vector<Subject> subjects = AdoptFolders(model_, digests_, graph_, plan_);
+    for (const Subject& subject : subjects) checks_.push_back(subject.folder);
+    for (const Subject& subject : subjects) {
+      proto::PlannedOutput& output = *plan_.add_outputs();
+      output.set_name(subject.name);
+      output.set_format(subject.format);
+      output.set_assemble_key(subject.folder);
+      output.set_bytes(subject.bytes);
+      output.set_score_key(scores.Add(subject, Samples(Purpose::kEval)));
+      *output.mutable_gate() = recipe_.eval().gate();
+    }
+  }
 
   // Formats differ on the head and the MTP block, so only the main blocks count.
   uint32_t NumberTuning(const std::vector<TunedLayers>& tuned) {

@@ -44,7 +44,7 @@ std::string Fill(std::string_view key, const std::string& text, const Placeholde
 // Between the KL of working models and that of broken ones; docs/publish.md has the measurements.
 double DefaultMaxKl(const LayerGrids& grids) {
   const auto limit = [](uint32_t bits) {
-    return bits > 4 ? 0.1 : bits == 4 ? 1.0 : bits == 3 ? 1.5 : 3.0;
+    return bits > 4 ? 0.1 : bits == 4 ? 0.75 : bits == 3 ? 1.0 : 2.0;
   };
   if (grids.empty()) return limit(16);
   // Layers' errors add up. Hundredths keep the sum exact in any order.

@@ -1,6 +1,7 @@
 #include "stages/formats/format.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -24,6 +25,23 @@ const Format& FindFormat(std::string_view name) {
   std::vector<std::string> names(formats.size());
   std::ranges::transform(formats, names.begin(), &Format::name);
   return **std::ranges::find(formats, Choose("output format", name, names), &Format::name);
+}
+
+std::pair<const Format*, FoundFolder> RecognizeFolder(const ModelFolder& folder,
+                                                      std::set<std::string>& notes) {
+  std::vector<std::string> known;
+  try {
+    for (const Format* format : AllFormats()) {
+      if (const auto found = format->Recognize(folder, notes)) return {format, *found};
+      known.emplace_back(format->name());
+    }
+  } catch (const nlohmann::json::exception& error) {
+    throw InputError("{} has a config that cannot be read: {}", folder.location, error.what());
+  } catch (const InputError& error) {
+    throw InputError("{} cannot be scored: {}", folder.location, error.what());
+  }
+  throw InputError("{} is not a quantized model of a kind that Quarry writes: {}", folder.location,
+                   Join(known));
 }
 
 void CheckKeys(const Format& format, const proto::Output& keys) {

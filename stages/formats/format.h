@@ -115,6 +115,14 @@ class PackedModel {
   virtual std::optional<QuantizedLayer> Unpack(const std::string& layer) const = 0;
 };
 
+// A folder that is in a format, whoever wrote it.
+struct FoundFolder {
+  // Those that Open reads.
+  std::vector<std::string> files;
+  // Eval runs its graph.
+  bool runs = false;
+};
+
 // One kind of output folder. What it cannot write, or its own loader would fail on, is an
 // InputError that names the nearest thing that works. What may surprise goes into `notes`.
 class Format {
@@ -155,6 +163,10 @@ class Format {
   // For a model card, in Markdown: how to load the output from `folder`, which needs no quoting.
   virtual std::string Usage(const proto::Output& keys, const std::string& folder) const = 0;
 
+  // Nothing if the folder is not in this format. A variant that Open would misread is an
+  // InputError.
+  virtual std::optional<FoundFolder> Recognize(const ModelFolder& folder,
+                                               std::set<std::string>& notes) const = 0;
   virtual std::unique_ptr<PackedModel> Open(const Files& files,
                                             const Architecture& architecture) const = 0;
 };
@@ -162,6 +174,10 @@ class Format {
 std::vector<const Format*> AllFormats();
 // An unknown name is an InputError.
 const Format& FindFormat(std::string_view name);
+
+// An InputError if it is in none of them.
+std::pair<const Format*, FoundFolder> RecognizeFolder(const ModelFolder& folder,
+                                                      std::set<std::string>& notes);
 
 // An InputError if the output has a key of another format.
 void CheckKeys(const Format& format, const proto::Output& keys);

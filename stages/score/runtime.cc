@@ -61,7 +61,7 @@ void ThrowIfOutOfMemory(const Ort::Exception& error) {
 }
 
 // For the first tokens of one sample: states are empty or zero.
-at::Tensor MakeInput(const onnx::ValueInfoProto& input, const at::Tensor& ids) {
+at::Tensor MakeInput(const onnx::ValueInfoProto& input, const at::Tensor& ids, int64_t head_width) {
   const auto& dims = input.type().tensor_type().shape().dim();
   if (input.name() == "input_ids") return ids;
   if (input.name() == "attention_mask") return at::ones_like(ids);
@@ -71,6 +71,8 @@ at::Tensor MakeInput(const onnx::ValueInfoProto& input, const at::Tensor& ids) {
   }
   std::vector<int64_t> shape;
   for (const auto& dim : dims) shape.push_back(shape.empty() ? 1 : dim.dim_value());
+  // The Python builder leaves this one open.
+  if (shape.size() == 4 && shape[3] == 0) shape[3] = head_width;
   return at::zeros(shape);
 }
 
@@ -173,18 +175,20 @@ class Part {
 
 struct OnnxSession::State {
   std::string version;
+  int64_t head_width;
   Ort::Env environment{ORT_LOGGING_LEVEL_FATAL};
   std::unique_ptr<Part> body;
   std::unique_ptr<Part> head;
   at::Tensor hidden;
 };
 
-OnnxSession::OnnxSession(const Files& folder)
-    : state_(std::make_unique<State>(Load(FindLibrary()))) {
+OnnxSession::OnnxSession(const Files& folder, int64_t head_width)
+    : state_(std::make_unique<State>(Load(FindLibrary()), head_width)) {
   // In the store, files go by their digests.
   const fs::path& data = folder.at(kModelDataFile);
   onnx::ModelProto body = ReadModel(folder.at(kModelFile));
   for (onnx::TensorProto& tensor : *body.mutable_graph()->mutable_initializer()) {
+    if (tensor.data_location() != onnx::TensorProto::EXTERNAL) continue;
     Place place = PlaceOf(tensor);
     place.file = data.filename();
     SetPlace(place, tensor);
@@ -207,7 +211,7 @@ const std::string& OnnxSession::version() const { return state_->version; }
 void OnnxSession::Read(const at::Tensor& ids) {
   std::vector<at::Tensor> tensors;
   for (const onnx::ValueInfoProto& input : state_->body->inputs()) {
-    tensors.push_back(MakeInput(input, ids.to(at::kLong).view({1, -1})));
+    tensors.push_back(MakeInput(input, ids.to(at::kLong).view({1, -1}), state_->head_width));
   }
   state_->hidden = state_->body->Run(tensors);
 }

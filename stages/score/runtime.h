@@ -21,7 +21,7 @@ class OnnxSession {
  public:
   // Takes the library that QUARRY_ONNXRUNTIME names, or else ../lib/libonnxruntime.so from this
   // program. A file that is no such library is an InputError.
-  explicit OnnxSession(const Files& folder);
+  OnnxSession(const Files& folder, int64_t head_width);
   ~OnnxSession();
 
   // Takes one sample through all but the head.

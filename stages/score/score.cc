@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/error.h"
 #include "model/cpu/matmul.h"
 #include "model/cpu/parallel.h"
 #include "model/sizes.h"
@@ -15,8 +16,8 @@ namespace {
 
 class RunningGraph final : public Predictor {
  public:
-  RunningGraph(JobContext& job, at::Tensor windows, int64_t vocabulary)
-      : session_(job.AllOf("model")),
+  RunningGraph(JobContext& job, at::Tensor windows, int64_t vocabulary, int64_t head_width)
+      : session_(job.AllOf("model"), head_width),
         windows_(std::move(windows)),
         buffer_(windows_.new_empty({std::max<int64_t>(1, kGraphLogits / vocabulary), vocabulary},
                                    at::kFloat)) {
@@ -47,10 +48,11 @@ class RunningGraph final : public Predictor {
 
 // Null, with a note, if this worker cannot run it.
 std::unique_ptr<Predictor> OpenGraph(JobContext& job, const at::Tensor& windows,
-                                     int64_t vocabulary) {
+                                     const Architecture& a) {
   std::string why = "the worker lacked the memory";
   try {
-    if (!job.frugal()) return std::make_unique<RunningGraph>(job, windows, vocabulary);
+    if (!job.frugal())
+      return std::make_unique<RunningGraph>(job, windows, a.vocabulary, a.head_width);
   } catch (const NoRuntime& error) {
     why = error.what();
   }
@@ -61,6 +63,10 @@ std::unique_ptr<Predictor> OpenGraph(JobContext& job, const at::Tensor& windows,
 
 StoredTensor LastHidden(const proto::ScoreTask& task, const JobWeights& weights, JobContext& job) {
   if (!task.run_graph()) return OpenTensorFile(job.Input("hidden", kHiddenFile));
+  if (weights.empty())
+    throw InputError(
+        "a graph that another tool wrote can be scored only by running it, but this worker lacks "
+        "ONNX Runtime or the memory");
   proto::EvalTask whole;
   *whole.mutable_portion() = task.portion();
   for (const Unit& unit : MainUnits(weights.architecture())) *whole.add_units() = ToMessage(unit);
@@ -111,8 +117,7 @@ void RunScore(JobContext& job) {
 
   Head source(source_weights, OpenTensorFile(job.Input("source_hidden", kHiddenFile)),
               a.final_norm());
-  std::unique_ptr<Predictor> output =
-      task.run_graph() ? OpenGraph(job, windows, a.vocabulary) : nullptr;
+  std::unique_ptr<Predictor> output = task.run_graph() ? OpenGraph(job, windows, a) : nullptr;
   const bool runs_graph = output != nullptr;
   if (!runs_graph) {
     output = std::make_unique<Head>(output_weights, LastHidden(task, output_weights, job),

@@ -151,7 +151,7 @@ def test_the_default_gates_stop_a_misread_source_and_a_broken_output(hub, quarry
     weights["model.norm.weight"] *= 10
     save_file(weights, model / "model.safetensors", {"format": "pt"})
     quarry.write(plain | {"model": model})
-    assert "but max_kl is 1\n" in quarry.run(status=3)["log"]
+    assert "but max_kl is 0.75\n" in quarry.run(status=3)["log"]
     assert hub.repositories.keys() == {"maker/tiny"}
 
 

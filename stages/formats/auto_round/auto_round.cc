@@ -62,6 +62,13 @@ class AutoRound final : public CheckpointFormat {
     return config;
   }
 
+  bool Owns(const json& config, std::set<std::string>& /*notes*/) const override {
+    const std::string layout = config.value("packing_format", "");
+    return config.value("quant_method", "") == "auto-round" &&
+           config.value("data_type", "int") == "int" &&
+           (layout == kSymmetricLayout || layout == kGeneralLayout);
+  }
+
   std::string LayoutOf(const json& config) const override { return config.at("packing_format"); }
   std::string ConfigFile() const override { return "quantization_config.json"; }
 };

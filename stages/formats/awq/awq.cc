@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "base/text.h"
 #include "quant/bit_stream.h"
 #include "stages/formats/checkpoint/checkpoint_format.h"
 #include "stages/messages.h"
@@ -101,6 +102,13 @@ class Awq final : public CheckpointFormat {
   }
 
  private:
+  // auto-round packs asymmetric 4 bits this way too.
+  bool Owns(const nlohmann::json& config, std::set<std::string>& /*notes*/) const override {
+    return config.value("packing_format", "") == "auto_round:auto_awq" ||
+           (config.value("quant_method", "") == "awq" &&
+            Lower(config.value("version", "gemm")) == "gemm");
+  }
+
   json Config(const Modules& modules, const std::string& /*layout*/) const override {
     const auto describe = [](const Grid& grid) { return json{{"group_size", grid.group_size}}; };
     std::set<std::string> floats;

@@ -1,5 +1,6 @@
 #include "stages/formats/checkpoint/checkpoint_format.h"
 
+#include <algorithm>
 #include <format>
 
 #include "base/error.h"
@@ -36,6 +37,30 @@ ByName RenameExperts(const ByName& all, bool back) {
   return renamed;
 }
 
+// Other tools' activation order scatters each group over the inputs. Then every weight is given a
+// scale of its own.
+void Regroup(const std::vector<int32_t>& group_of, QuantizedLayer& layer) {
+  const int64_t groups = layer.groups();
+  if (std::ssize(group_of) != layer.inputs || std::ssize(layer.scales) != layer.outputs * groups ||
+      layer.zeros.size() != layer.scales.size() || std::ranges::min(group_of) < 0 ||
+      std::ranges::max(group_of) >= groups) {
+    throw InputError("a layer's g_idx does not fit its scales");
+  }
+  bool in_order = true;
+  for (int64_t i = 0; i < layer.inputs; ++i) in_order &= group_of[i] == i / layer.grid.group_size;
+  if (in_order) return;
+  const auto spread = [&](auto& values) {
+    const auto shared = std::exchange(values, {});
+    values.reserve(layer.outputs * layer.inputs);
+    for (int64_t row = 0; row < layer.outputs; ++row) {
+      for (const int32_t group : group_of) values.push_back(shared[row * groups + group]);
+    }
+  };
+  spread(layer.scales);
+  spread(layer.zeros);
+  layer.grid.group_size = 1;
+}
+
 class PackedCheckpoint final : public PackedModel {
  public:
   PackedCheckpoint(const Files& files, const Layout& layout, bool is_mixtral) : layout_(layout) {
@@ -52,7 +77,13 @@ class PackedCheckpoint final : public PackedModel {
   const TensorIndex& tensors() const override { return tensors_; }
 
   std::optional<QuantizedLayer> Unpack(const std::string& layer) const override {
-    return layout_.Unpack(tensors_, layer);
+    std::optional<QuantizedLayer> unpacked = layout_.Unpack(tensors_, layer);
+    for (const char* suffix : {".g_idx", ".weight_g_idx"}) {
+      const auto groups = tensors_.find(layer + suffix);
+      if (unpacked && groups != tensors_.end())
+        Regroup(ReadValues<int32_t>(groups->second), *unpacked);
+    }
+    return unpacked;
   }
 
  private:
@@ -154,6 +185,21 @@ void CheckpointFormat::Assemble(const proto::AssembleTask& task, JobContext& job
     WriteFile(job.Output(file.name()), content);
   }
   if (!ConfigFile().empty()) WriteFile(job.Output(ConfigFile()), quantization.dump(2) + "\n");
+}
+
+std::optional<FoundFolder> CheckpointFormat::Recognize(const ModelFolder& folder,
+                                                       std::set<std::string>& notes) const {
+  if (!folder.Has("config.json")) return std::nullopt;
+  const json config = json::parse(folder.read_file("config.json"));
+  if (!config.value("quantization_config", json()).is_object() ||
+      !Owns(config["quantization_config"], notes))
+    return std::nullopt;
+  FoundFolder found{{"config.json"}};
+  std::ranges::copy_if(folder.names, std::back_inserter(found.files), [](const std::string& name) {
+    return name.find('/') == std::string::npos &&
+           (name.ends_with(".safetensors") || name.ends_with(".safetensors.index.json"));
+  });
+  return found;
 }
 
 std::unique_ptr<PackedModel> CheckpointFormat::Open(const Files& files,

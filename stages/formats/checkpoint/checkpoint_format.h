@@ -18,6 +18,8 @@ class CheckpointFormat : public Format {
              std::set<std::string>& notes) const final;
   PlannedFolder Plan(const OutputSpec& output, const std::vector<TunedLayers>& tuned,
                      OutputJobs& jobs) const final;
+  std::optional<FoundFolder> Recognize(const ModelFolder& folder,
+                                       std::set<std::string>& notes) const final;
   std::unique_ptr<PackedModel> Open(const Files& files,
                                     const Architecture& architecture) const final;
 
@@ -34,7 +36,9 @@ class CheckpointFormat : public Format {
   virtual std::string ChooseLayout(const Architecture& architecture, const LayerGrids& layers,
                                    std::set<std::string>& notes) const = 0;
   virtual nlohmann::json Config(const Modules& modules, const std::string& layout) const = 0;
-  // The layout that a quantization_config names.
+  // Whether a quantization_config is of this format. Refuses and notes as Recognize does.
+  virtual bool Owns(const nlohmann::json& config, std::set<std::string>& notes) const = 0;
+  // The layout that it names.
   virtual std::string LayoutOf(const nlohmann::json& /*config*/) const { return ""; }
   // A file that repeats the quantization_config, if the format has one.
   virtual std::string ConfigFile() const { return ""; }

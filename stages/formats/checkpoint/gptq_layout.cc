@@ -1,5 +1,6 @@
 #include "stages/formats/checkpoint/gptq_layout.h"
 
+#include "base/error.h"
 #include "quant/bit_stream.h"
 
 namespace quarry {
@@ -36,6 +37,7 @@ std::optional<QuantizedLayer> GptqLayout::Unpack(const TensorIndex& tensors,
   const int64_t outputs = codes.type.shape.at(1);
   const int64_t groups = zeros.type.shape.at(0);
   const auto bits = static_cast<int>(zeros.type.shape.at(1) * 32 / outputs);
+  if (bits < 2 || bits > 8) throw InputError("{} is not packed in 2 to 8 bits", layer);
   const int64_t inputs = words * 32 / bits;
   const auto raise = [&](uint8_t zero) -> uint8_t { return zero + zero_offset_; };
   return QuantizedLayer{

@@ -75,6 +75,21 @@ class CompressedTensors final : public CheckpointFormat {
   }
 
  private:
+  bool Owns(const nlohmann::json& config, std::set<std::string>& notes) const override {
+    using nlohmann::json;
+    if (config.value("quant_method", "") != "compressed-tensors") return false;
+    if (!config.value("transform_config", json()).empty() ||
+        config.value("format", "") == "int-quantized" ||
+        config.value("format", "").starts_with("marlin")) {
+      throw InputError("it has transforms, or a kind of packing that Quarry does not write");
+    }
+    for (const json& group : config.value("config_groups", json())) {
+      if (!group.value("input_activations", json()).is_null())
+        notes.insert("a folder also quantizes activations, but only its weights are scored");
+    }
+    return true;
+  }
+
   bool RenamesExperts() const override { return false; }
 
   json Config(const Modules& modules, const std::string& /*layout*/) const override {

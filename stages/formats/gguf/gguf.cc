@@ -24,6 +24,7 @@ StoredTensor Concatenate(const std::vector<fs::path>& paths) {
     const auto size = static_cast<int64_t>(fs::file_size(path));
     pieces[end += size] = {{"U8", {size}}, path};
   }
+  const TensorType type{"U8", {static_cast<int64_t>(pieces.rbegin()->first)}};
   const auto read = [pieces = std::move(pieces)](uint64_t offset, std::span<std::byte> bytes) {
     for (auto piece = pieces.upper_bound(offset); !bytes.empty(); ++piece) {
       if (piece == pieces.end()) throw std::runtime_error("a GGUF file ends early");
@@ -34,7 +35,7 @@ StoredTensor Concatenate(const std::vector<fs::path>& paths) {
       bytes = bytes.subspan(count);
     }
   };
-  return {.path = paths.front(), .decoder = std::make_shared<TensorDecoder>(read)};
+  return {.type = type, .path = paths.front(), .decoder = std::make_shared<TensorDecoder>(read)};
 }
 
 // Tools that download from the Hub choose a file by the type in its name.
@@ -126,6 +127,18 @@ class Gguf final : public table::TableFormat {
     WriteFile(job.Output(PieceName(file, 0)), header.Bytes());
   }
 
+  std::optional<FoundFolder> Recognize(const ModelFolder& folder,
+                                       std::set<std::string>& /*notes*/) const override {
+    FoundFolder found;
+    std::ranges::copy_if(folder.names, std::back_inserter(found.files),
+                         [](const std::string& name) {
+                           return name.ends_with(".gguf") && !name.starts_with("mmproj");
+                         });
+    if (found.files.size() > 1)
+      throw InputError("it has {} GGUF files; name one that is a whole model", found.files.size());
+    return found.files.empty() ? std::nullopt : std::optional(found);
+  }
+
   std::unique_ptr<PackedModel> Open(const Files& files,
                                     const Architecture& architecture) const override {
     StoredTensor whole;
@@ -135,17 +148,22 @@ class Gguf final : public table::TableFormat {
     const gguf_context_ptr owner(gguf_init_from_file(whole.path.c_str(), {.no_alloc = true}));
     const gguf_context* header = owner.get();
     if (header == nullptr) throw std::runtime_error("the header of a GGUF file is damaged");
+    const int64_t family = gguf_find_key(header, kArchitectureKey);
+    if (family < 0 || gguf_get_kv_type(header, family) != GGUF_TYPE_STRING)
+      throw std::runtime_error("a GGUF file names no architecture");
     const auto find = [&](const Entry& entry) {
       const int64_t index = gguf_find_tensor(header, entry.name.c_str());
       if (index < 0) throw std::runtime_error("a GGUF file lacks " + entry.name);
       StoredTensor bytes = whole;
       bytes.type = {"U8", {static_cast<int64_t>(gguf_get_tensor_size(header, index))}};
       bytes.offset = gguf_get_data_offset(header) + gguf_get_tensor_offset(header, index);
+      if (bytes.offset + bytes.type.bytes() > whole.type.bytes())
+        throw std::runtime_error("a GGUF file is cut short");
       return table::StoredEntry{NameOf(gguf_get_tensor_type(header, index)), {bytes}};
     };
     const std::string mtp = std::format("blk.{}.nextn.eh_proj.weight", architecture.blocks);
-    return table::ReadBack(*this, gguf_get_val_str(header, gguf_find_key(header, kArchitectureKey)),
-                           architecture, find, gguf_find_tensor(header, mtp.c_str()) >= 0);
+    return table::ReadBack(*this, gguf_get_val_str(header, family), architecture, find,
+                           gguf_find_tensor(header, mtp.c_str()) >= 0);
   }
 };
 

@@ -95,11 +95,11 @@ std::string NameOf(ggml_type type) {
 }
 
 ggml_type TypeNamed(const std::string& name) {
-  for (const ggml_type type : {GGML_TYPE_Q5_0, GGML_TYPE_Q5_1}) {
-    if (NameOf(type) == name) return type;
-  }
-  for (const FileType& file : kFileTypes) {
-    if (NameOf(file.usual) == name) return file.usual;
+  for (int number = 0; number < GGML_TYPE_COUNT; ++number) {
+    const auto type = static_cast<ggml_type>(number);
+    const bool can_be_read =
+        type == GGML_TYPE_F32 || ggml_get_type_traits(type)->to_float != nullptr;
+    if (can_be_read && NameOf(type) == name) return type;
   }
   throw std::runtime_error("unknown type of tensor " + name);
 }

@@ -38,9 +38,10 @@ class Gptq final : public CheckpointFormat {
     return "";
   }
 
-  const Layout& FindLayout(const std::string& /*layout*/) const override {
-    static const GptqLayout kLayout(1, /*group_indices=*/true);
-    return kLayout;
+  const Layout& FindLayout(const std::string& layout) const override {
+    static const GptqLayout kFirst(1, /*group_indices=*/true);
+    static const GptqLayout kSecond(0, /*group_indices=*/true);
+    return layout == "gptq_v2" ? kSecond : kFirst;
   }
 
  private:
@@ -58,6 +59,14 @@ class Gptq final : public CheckpointFormat {
     return config;
   }
 
+  bool Owns(const json& config, std::set<std::string>& /*notes*/) const override {
+    return config.value("quant_method", "") == "gptq" &&
+           (LayoutOf(config) == "gptq" || LayoutOf(config) == "gptq_v2");
+  }
+
+  std::string LayoutOf(const json& config) const override {
+    return config.value("checkpoint_format", config.value("format", "gptq"));
+  }
   std::string ConfigFile() const override { return "quantize_config.json"; }
 };
 

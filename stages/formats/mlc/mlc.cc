@@ -153,6 +153,17 @@ class Mlc final : public table::TableFormat {
     WriteTensorCache(joined.parts, FindType(joined.keys.type()), job);
   }
 
+  std::optional<FoundFolder> Recognize(const ModelFolder& folder,
+                                       std::set<std::string>& /*notes*/) const override {
+    if (!folder.Has(kConfigFile)) return std::nullopt;
+    FoundFolder found{{kConfigFile}};
+    std::ranges::copy_if(
+        folder.names, std::back_inserter(found.files), [](const std::string& name) {
+          return name.ends_with("-cache.json") || name.starts_with("params_shard_");
+        });
+    return found;
+  }
+
   std::unique_ptr<PackedModel> Open(const Files& files,
                                     const Architecture& architecture) const override {
     const nlohmann::json config = nlohmann::json::parse(ReadFile(files.at(kConfigFile)));

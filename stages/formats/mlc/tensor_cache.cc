@@ -10,6 +10,7 @@ using Json = nlohmann::ordered_json;
 using table::Part;
 
 constexpr const char* kIndexFile = "tensor-cache.json";
+constexpr const char* kOlderIndexFile = "ndarray-cache.json";
 // The reader widens such a tensor to its dtype, float32.
 constexpr const char* kShortened = "f32-to-bf16";
 
@@ -68,13 +69,14 @@ void WriteTensorCache(const std::vector<Part>& parts, const Type& type, JobConte
         {"BitsPerParam", 8 * static_cast<double>(bytes) / static_cast<double>(weights)}}},
       {"records", shards}};
   // Releases of MLC differ on the name.
-  for (const char* name : {kIndexFile, "ndarray-cache.json"})
+  for (const char* name : {kIndexFile, kOlderIndexFile})
     WriteFile(job.Output(name), index.dump(2) + "\n");
 }
 
 std::function<table::StoredEntry(const table::Entry&)> ReadTensorCache(const Files& files,
                                                                        const Type& type) {
-  const Json index = Json::parse(ReadFile(files.at(kIndexFile)));
+  const Json index =
+      Json::parse(ReadFile(files.at(files.contains(kIndexFile) ? kIndexFile : kOlderIndexFile)));
   std::map<std::string, table::StoredEntry> records;
   for (const Json& shard : index.at("records")) {
     for (const Json& record : shard.at("records")) {

@@ -32,7 +32,7 @@ void SetPlace(const Place& place, onnx::TensorProto& tensor) {
 void WriteModel(const fs::path& path, onnx::GraphProto graph) {
   onnx::ModelProto model;
   model.set_ir_version(10);
-  model.set_producer_name("quarry");
+  model.set_producer_name(kProducer);
   model.add_opset_import()->set_version(22);
   onnx::OperatorSetIdProto& own = *model.add_opset_import();
   own.set_domain(kRuntimeDomain);

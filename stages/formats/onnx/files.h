@@ -9,6 +9,8 @@
 
 namespace quarry::onnx_export {
 
+inline constexpr const char* kProducer = "quarry";
+
 inline constexpr const char* kModelFile = "model.onnx";
 inline constexpr const char* kModelDataFile = "model.onnx.data";
 inline constexpr const char* kMtpFile = "mtp.onnx";

@@ -244,6 +244,16 @@ model = onnxruntime_genai.Model("{}")
     return FolderPlanner(output, tuned, jobs).Plan(PlanConfig(output, jobs));
   }
 
+  std::optional<FoundFolder> Recognize(const ModelFolder& folder,
+                                       std::set<std::string>& /*notes*/) const override {
+    if (!folder.Has(kConfigFile) || !folder.Has(kModelFile) || !folder.Has(kModelDataFile))
+      return std::nullopt;
+    const auto config = nlohmann::json::parse(folder.read_file(kConfigFile));
+    const nlohmann::json::json_pointer providers("/model/decoder/session_options/provider_options");
+    return FoundFolder{{kConfigFile, kModelFile, kModelDataFile},
+                       config.value(providers, nlohmann::json()).empty()};
+  }
+
   std::unique_ptr<PackedModel> Open(const Files& files,
                                     const Architecture& architecture) const override {
     return ReadBack(files, architecture);

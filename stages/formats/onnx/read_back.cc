@@ -132,6 +132,8 @@ class OnnxModel final : public PackedModel {
 
  private:
   void AddAll(const onnx::ModelProto& model, const Files& files) {
+    // Only Quarry's graphs say what each weight is made of.
+    if (model.producer_name() != kProducer) return;
     for (const onnx::TensorProto& tensor : model.graph().initializer()) {
       const Place place = PlaceOf(tensor);
       Add(ContentFromJson(tensor.doc_string()),

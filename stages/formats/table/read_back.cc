@@ -1,5 +1,7 @@
 #include "stages/formats/table/read_back.h"
 
+#include "base/error.h"
+
 namespace quarry::table {
 namespace {
 
@@ -83,6 +85,10 @@ std::unique_ptr<PackedModel> ReadBack(const TableFormat& format, const std::stri
       const int64_t width = entry.width();
       const auto own = std::make_shared<const Located>(
           std::move(entry), &format.FindEncoding(stored.encoding), std::move(stored.planes));
+      for (size_t plane = 0; const uint64_t bytes : own->encoding->RowBytes(width)) {
+        if (own->planes.at(plane++).type.bytes() != bytes * own->entry.rows())
+          throw InputError("{} has another size than the source model implies", own->entry.name);
+      }
       own->entry.ForEachRun(0, own->entry.rows(), [&](const Entry::Run& run, int64_t row) {
         sources[own->entry.sources[run.source].tensor].ranges.push_back(
             {run.first * width, (run.first + run.count) * width, own, row});
