@@ -16,6 +16,8 @@ namespace {
 
 using nlohmann::json;
 
+constexpr const char* kPartSuffix = ".quarry.incomplete";
+
 fs::path RepositoryFolder(const proto::HubRevision& repository) {
   std::string name = (repository.dataset() ? "datasets/" : "models/") + repository.id();
   for (size_t slash = 0; (slash = name.find('/')) != std::string::npos;)
@@ -106,7 +108,7 @@ std::string Receive(const proto::HubRevision& revision, const proto::SourceFile&
 
 void Download(const proto::HubRevision& revision, const proto::SourceFile& file,
               const std::function<void(double)>& progress) {
-  const fs::path part = file.path() + ".quarry.incomplete";
+  const fs::path part = file.path() + kPartSuffix;
   // Bad bytes may be an earlier process's, so a download that fails the check starts over once.
   for (int attempt = 0; attempt < 2; ++attempt) {
     const File output(part, O_WRONLY | O_CREAT);
@@ -209,6 +211,7 @@ void RemoveFromCache(const fs::path& blob) {
     }
     for (const fs::path& link : links) fs::remove(link);
     fs::remove(blob);
+    fs::remove(blob.string() + kPartSuffix);
   });
 }
 

@@ -28,7 +28,10 @@ constexpr size_t kMostLogs = 10;
 constexpr const char* kPageFile = "quarry/report.html";
 
 std::string Subject(const proto::PublishTask& task) {
-  return task.has_base() ? task.base().id() : WithoutPaths(task.recipe()).model();
+  if (task.has_base()) return task.base().id();
+  // Folders in different places often share a name.
+  return std::format("{} ({:.8})", WithoutPaths(task.recipe()).model(),
+                     Hasher().Update(task.recipe().model()).Finish());
 }
 
 // A file in pieces has no digest yet, so each piece is checked while that is worked out.

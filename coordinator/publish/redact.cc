@@ -43,15 +43,20 @@ std::string RedactWord(const std::string& word, const std::map<std::string, std:
   static const std::regex kToken(R"(hf_\w{16,})");
   static const std::regex kAddress(
       R"(\d+(\.\d+){3}(:\d+)?|[A-Za-z][\w.-]*:\d+|\[[\da-fA-F:]+\](:\d+)?)");
+  static const std::regex kInnerAddress(R"(\b\d{1,3}(\.\d{1,3}){3}\b|^ipv6:)");
   if (word.size() > kLongestWord) return "[...]";
   if (const auto found = names.find(word); found != names.end()) return found->second;
   if (word.find("://") != std::string::npos && !word.starts_with("hf://")) return "[url]";
+  // The standard library's errors put paths in brackets.
+  if (word.starts_with("[/") || word.starts_with("{/"))
+    return word[0] + RedactWord(word.substr(1), names);
   if (word.size() > 1 && (word.starts_with('/') || word.starts_with("~/"))) {
     // Higher up, the last name may be a user's.
     const bool is_deep = std::ranges::count(word, '/') > 3;
     return is_deep ? "[folder]" + word.substr(word.rfind('/')) : "[path]";
   }
-  if (word.find_first_of(".:") != std::string::npos && std::regex_match(word, kAddress))
+  if (word.find_first_of(".:") != std::string::npos &&
+      (std::regex_match(word, kAddress) || std::regex_search(word, kInnerAddress)))
     return "[host]";
   return word.find("hf_") == std::string::npos ? word : std::regex_replace(word, kToken, "[token]");
 }

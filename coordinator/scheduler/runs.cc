@@ -226,15 +226,22 @@ void Scheduler::ListOutputs(const proto::Plan& plan, RunStatus& status) const {
   const auto is_scored = [&](const proto::PlannedOutput& output) {
     return is_made(output.assemble_key()) && is_made(output.score_key());
   };
-  if (!is_made(plan.passage_key()) || !std::ranges::all_of(plan.outputs(), is_scored)) return;
+  const bool are_all_made =
+      is_made(plan.passage_key()) && std::ranges::all_of(plan.outputs(), is_scored);
   for (const proto::PlannedOutput& planned : plan.outputs()) {
+    const proto::JobResult* commit = FindResult(planned.publish_key());
+    const std::string url = commit == nullptr ? "" : commit->url();
+    if (!are_all_made) {
+      if (!url.empty())
+        status.add_notes(std::format("output '{}' is published at {}", planned.name(), url));
+      continue;
+    }
     proto::FinishedOutput& output = *status.add_outputs() = JudgeOutput(
         *FindResult(planned.assemble_key()),
         {FindResult(planned.score_key()), FindResult(plan.passage_key())}, planned.gate());
     output.set_name(planned.name());
     output.set_format(planned.format());
-    if (const proto::JobResult* commit = FindResult(planned.publish_key()))
-      output.set_published(commit->url());
+    output.set_published(url);
   }
 }
 

@@ -47,6 +47,15 @@ bool FailedOnlyToPublish(const RunStatus& run) {
          });
 }
 
+// A download failed, or an upgrade could not plan the run anew. An operator's cancel has no error.
+bool EndedByChance(const RunStatus& run) {
+  const std::string& error = run.error();
+  if (run.state() == RunStatus::CANCELLED) return !error.empty();
+  return error.starts_with("fetch ") || error.find("cannot get ") != std::string::npos ||
+         error.find("but the Hub cache has") != std::string::npos ||
+         error.find("does not match the digest that") != std::string::npos;
+}
+
 class Pass {
  public:
   Pass(proto::WatchRecord record, const PassContext& context)
@@ -64,9 +73,10 @@ class Pass {
   proto::Night Make() && {
     std::vector<ListedModel> models;
     for (const std::string& author : Authors(watch_)) List(author, models);
-    // The oldest go first, so that the cap starves none.
-    std::ranges::sort(models, {}, [](const ListedModel& own) {
-      return std::tie(own.created, own.revision.id());
+    // So that the cap starves none, the oldest go first, and those that have had a run go last.
+    std::ranges::sort(models, {}, [&](const ListedModel& own) {
+      return std::tuple(!releases_[own.revision.id()].run().empty(), own.created,
+                        own.revision.id());
     });
     for (std::set<std::string> seen; const ListedModel& model : models) {
       // Pages can overlap while models are being added.
@@ -185,7 +195,7 @@ class Pass {
     const bool is_new = release.commit().empty() || (!has_run && Backfills(watch_, model));
     const bool has_moved = release.commit() != model.revision.commit();
     const bool has_failed = has_run && last.status().state() == RunStatus::FAILED;
-    if (!is_new && !has_moved && !has_failed) return;
+    if (!is_new && !has_moved && !has_failed && !EndedByChance(last.status())) return;
 
     CheckListed(watch_, model);
     proto::Recipe recipe = RecipeFor(watch_, model);
@@ -198,6 +208,8 @@ class Pass {
       reason = "its weights have changed";
     } else if (has_failed && setting != release.setting()) {
       reason = "its run failed with another template or version";
+    } else if (EndedByChance(last.status())) {
+      reason = "its run was cut short";
     } else if (has_failed && last.recipe().has_publish() && FailedOnlyToPublish(last.status())) {
       reason = "its run could not publish";
       recipe = last.recipe();

@@ -171,6 +171,9 @@ void Watcher::FreeDownloads(const std::string& watch) {
     releases = ReadReleases(scheduler, watch);
     for (const std::string& id : scheduler.RunIds()) {
       const proto::Plan* plan = scheduler.FindPlan(id);
+      // A private coordinator does not know what the runs of the real one read.
+      if (plan == nullptr && scheduler.GetRun(id).status().state() == proto::RunStatus::RUNNING)
+        releases.clear();
       if (plan == nullptr) continue;
       for (const proto::Job& job : plan->jobs()) {
         for (const proto::SourceFile& file : job.sources()) in_use.insert(file.path());

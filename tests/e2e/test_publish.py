@@ -220,6 +220,11 @@ def test_a_finished_run_is_published_later_and_a_failed_upload_loses_nothing(
     assert_nothing_private(files, quarry)
     assert b"license_name" in files["README.md"] and b"base_model:" not in files["README.md"]
 
+    quarry("publish", run, "--set", "publish.pull_request=false")
+    namesake = shutil.copytree(own_model, quarry.folder / "other/model")
+    quarry.write(plain | {"model": namesake, "publish": "lab/model"})
+    assert "holds an upload of ./model" in quarry.refusal()
+
     edit_json(own_model / "config.json", rms_norm_eps=1e-3)
     assert "have changed" in quarry("publish", run, status=2).stderr
 

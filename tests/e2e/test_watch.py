@@ -80,10 +80,13 @@ class Nights:
         (folder / "README.md").write_text("Better words")
         self.hub.push(f"Maker/{name}", folder)
 
-    def restart(self, day, **variables):
-        if running := self.cluster.members.get("coordinator"):
+    def stop(self):
+        if running := self.cluster.members.pop("coordinator", None):
             running.kill()
             running.wait()
+
+    def restart(self, day, **variables):
+        self.stop()
         self.cluster.coordinator(QUARRY_CLOCK_SHIFT=str(day * 86400), **variables)
 
     def now(self, *words):
@@ -169,7 +172,7 @@ def test_three_nights(nights, hub, webhook, tmp_path):
     nights.edit_card("m-older")
     hub.grant("Maker/m-gated")
     marker = tmp_path / "crashed"
-    nights.cluster.members["coordinator"].kill()
+    nights.stop()
     variables = {
         "QUARRY_CLOCK_SHIFT": str(2 * 86400),
         "QUARRY_CRASH_AT": f"after-release:2:{marker}",
@@ -250,6 +253,27 @@ def test_backfill_the_cap_dry_runs_and_second_looks(nights, hub):
     assert nights.published() == {f"m-{name}-W4A16": 1 for name in "bcd"}
     nights.quarry("watch", "remove", "nightly")
     assert json.loads(nights.quarry("watch", "list", "--json").stdout) == []
+
+
+def test_a_failed_download_is_tried_again_and_a_removed_watch_leaves_its_runs_whole(nights, hub):
+    nights.restart(0)
+    nights.add()
+    nights.release("m-a")
+    # Planning reads only the header.
+    hub.tamper = lambda body, start: body if len(body) < 100_000 else bytes(len(body))
+    assert_outcomes(nights.now(), m_a="")
+    wait_for(lambda: nights.runs()[0]["state"] == "failed", pause=0.2)
+    hub.tamper = lambda body, start: body
+    assert_outcomes(nights.now(), m_a="running...cut short")
+    (run,) = [own["run"] for own in nights.runs() if own["state"] == "running"]
+    wait_for(lambda: "safetensors: done" in nights.quarry("logs", run).stdout, pause=0.2)
+
+    nights.stop()
+    nights.quarry("watch", "remove", "nightly")
+    nights.restart(0)
+    nights.cluster.worker()
+    wait_for(lambda: all(own["state"] != "running" for own in nights.runs()), pause=0.2)
+    assert nights.published() == {"m-a-W4A16": 1}
 
 
 def test_a_bad_watch_is_refused_when_it_is_added(nights):

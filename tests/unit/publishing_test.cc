@@ -91,6 +91,8 @@ TEST(Redactor, LeavesNothingOfTheMachinesAndKeepsTheRest) {
       {"/srv/Jane Doe/my model/config.json is bad", "./my model/config.json is bad"},
       {"worker box7 died; on big box: x", "worker [worker-1] died; on [worker-2]: x"},
       {"no room in '/home/jane/.cache/blob'.", "no room in '[folder]/blob'."},
+      {"cannot copy [/home/bob/.cache/x] to ipv4:10.0.0.5:7070",
+       "cannot copy [[folder]/x] to [host]"},
       {"in /home/jane: full", "in [path]: full"},
       {"at head.example:7463, 10.1.2.3 or [::1]:80", "at [host], [host] or [host]"},
       {"get https://s3.example/a?b from s3://bucket/x", "get [url] from [url]"},
