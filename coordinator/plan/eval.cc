@@ -47,6 +47,7 @@ EvalPlanner::EvalPlanner(SourceModel& model, const DigestMemo& digests, JobGraph
 std::vector<std::string> EvalPlanner::ReadTasks() {
   tasks_ = questions_.AddTasks(*plan_.mutable_recipe()->mutable_eval());
   std::vector<std::string> keys;
+  keys.reserve(tasks_.size());
   for (const PlannedTask& task : tasks_) keys.push_back(task.key);
   return keys;
 }

@@ -45,9 +45,9 @@ TEST(Schedule, RefusesWhatIsNoSchedule) {
 TEST(Schedule, IsDueOnceEachDayWhenTheClocksChange) {
   const Schedule berlin("30 2 * * *", "Europe/Berlin");
   EXPECT_EQ(berlin.Show(berlin.Next(Utc(2027y / 3 / 27, 12))), "2027-03-28 03:00 CEST");
-  std::mt19937 random(1);
   for (const char* zone : {"Europe/Berlin", "America/New_York", "Australia/Lord_Howe"}) {
     for (int hour = 0; hour < 4; ++hour) {
+      std::mt19937 random(hour);
       const Schedule nightly(std::format("{} {} * * *", random() % 60, hour), zone);
       int64_t time = nightly.Next(Utc(2027y / 1 / 1));
       for (int night = 0; night < 400; ++night) {
