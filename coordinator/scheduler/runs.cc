@@ -203,10 +203,16 @@ void Scheduler::LogSent(const std::string& id, const std::string& outcome) {
 }
 
 const proto::Job* Scheduler::FindPending(const std::string& key) const {
+  // Runs that share a job each name their own copies of its sources, which may be unfetched.
+  const auto is_done = [&](const std::string& other) { return jobs_.Result(other) != nullptr; };
+  const proto::Job* found = nullptr;
   for (const auto& [id, run] : active_) {
-    if (const proto::Job* job = run.graph.FindPending(key)) return job;
+    const proto::Job* job = run.graph.FindPending(key);
+    if (job == nullptr) continue;
+    if (std::ranges::all_of(job->after(), is_done)) return job;
+    if (found == nullptr) found = job;
   }
-  return nullptr;
+  return found;
 }
 
 void Scheduler::FailRuns(const std::string& key, const std::string& error) {

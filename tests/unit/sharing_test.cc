@@ -40,6 +40,22 @@ TEST_F(Scheduling, ServesPrioritiesInOrderAndEqualOnesByTheirShares) {
   EXPECT_EQ(std::ranges::count(runs, 'b'), 9);
 }
 
+TEST_F(Scheduling, GivesASharedJobTheSourcesOfARunThatHasFetchedThem) {
+  for (const std::string id : {"a", "b"}) {
+    proto::Plan plan = FanPlan({{"fetch " + id, 1, ""}, {"shared", 1, ""}});
+    plan.mutable_jobs(1)->add_after("fetch " + id);
+    plan.mutable_jobs(1)->add_sources()->set_path(id);
+    plan.mutable_jobs(2)->set_key(id);
+    plan.mutable_outputs(0)->set_assemble_key(id);
+    scheduler_->Start(id, plan);
+  }
+  ASSERT_EQ(Claim("slow").job().key(), "fetch a");
+  ASSERT_TRUE(Succeed(Claim()));
+  const proto::Assignment shared = Claim();
+  ASSERT_EQ(shared.job().key(), "shared");
+  EXPECT_EQ(shared.job().sources(0).path(), "b");
+}
+
 TEST_F(Scheduling, LeavesMatrixProductsToAGpuWhileThereIsOne) {
   const WorkerInfo gpu{.name = "gpu", .gpu = true};
   EXPECT_FALSE(Claim(gpu).has_job());
