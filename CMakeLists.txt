@@ -1,12 +1,32 @@
-cmake_minimum_required(VERSION 3.29)
+cmake_minimum_required(VERSION 3.30)
 project(quarry VERSION 0.1.0 LANGUAGES CXX)
 
+option(QUARRY_CUDA "Compile the CUDA kernels" OFF)
+option(QUARRY_STANDALONE "Build only the numeric code, with nothing but PyTorch installed" OFF)
+set(QUARRY_TORCH "" CACHE PATH "A PyTorch package to take libtorch from")
+
 include(cmake/Quarry.cmake)
+if(QUARRY_TORCH)
+  include(cmake/Torch.cmake)
+elseif(QUARRY_CUDA OR QUARRY_STANDALONE)
+  message(FATAL_ERROR "Set QUARRY_TORCH to the folder of an installed PyTorch package")
+endif()
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+if(QUARRY_CUDA)
+  include(cmake/Cuda.cmake)
+endif()
 
 # What `./dev build` makes; each program adds itself.
 add_custom_target(programs)
 
-foreach(folder base proto recipe store hub model quant stages rpc worker coordinator cli bench
-               tests)
+if(QUARRY_STANDALONE)
+  include(cmake/Standalone.cmake)
+  set(folders base model quant bench tests)
+else()
+  find_package(PkgConfig REQUIRED)
+  find_package(GTest CONFIG REQUIRED)
+  set(folders base proto recipe store hub model quant stages rpc worker coordinator cli bench tests)
+endif()
+foreach(folder ${folders})
   add_subdirectory(${folder})
 endforeach()

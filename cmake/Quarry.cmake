@@ -1,4 +1,4 @@
-# Compiler settings, and the three kinds of target that the folders declare.
+# Compiler settings, and the kinds of target that the folders declare.
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -8,15 +8,24 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_link_options(LINKER:--as-needed)
 
-find_package(PkgConfig REQUIRED)
-find_package(GTest CONFIG REQUIRED)
 include(GoogleTest)
 enable_testing()
 
 function(quarry_configure target visibility links)
   target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR})
-  target_compile_options(${target} PRIVATE -Wall -Wextra -Werror -Wno-missing-field-initializers)
+  # The standalone build meets compilers whose warnings we have not seen.
+  target_compile_options(${target} PRIVATE -Wall -Wextra $<$<NOT:$<BOOL:${QUARRY_STANDALONE}>>:-Werror>
+                                           -Wno-missing-field-initializers)
   target_link_libraries(${target} ${visibility} ${links})
+  if(QUARRY_TORCH)
+    target_include_directories(${target} SYSTEM BEFORE PRIVATE $<TARGET_PROPERTY:TORCH_HEADERS>)
+  endif()
+endfunction()
+
+function(quarry_reuse_headers target headers)
+  if(QUARRY_STANDALONE)
+    target_precompile_headers(${target} REUSE_FROM ${headers})
+  endif()
 endfunction()
 
 # quarry_embed(NAME file...) makes NAME.cc; see Embed.cmake.
@@ -34,6 +43,34 @@ function(quarry_library name)
   quarry_configure(${name} PUBLIC "${arg_LINKS}")
 endfunction()
 
+# quarry_cuda_library(NAME SOURCES file... LINKS target...) is a library that uses libtorch. Its .cu
+# files are left out without QUARRY_CUDA, and see no headers but the project's and CUDA's.
+function(quarry_cuda_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINKS")
+  set(kernels ${arg_SOURCES})
+  list(FILTER kernels INCLUDE REGEX "[.]cu$")
+  list(FILTER arg_SOURCES EXCLUDE REGEX "[.]cu$")
+  quarry_library(${name} SOURCES ${arg_SOURCES} LINKS ${arg_LINKS})
+  quarry_reuse_headers(${name} library_headers)
+  if(QUARRY_CUDA AND kernels)
+    add_library(${name}_cu OBJECT ${kernels})
+    target_include_directories(${name}_cu PRIVATE ${PROJECT_SOURCE_DIR})
+    target_compile_options(${name}_cu PRIVATE --expt-relaxed-constexpr
+                           -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers)
+    target_sources(${name} PRIVATE $<TARGET_OBJECTS:${name}_cu>)
+    target_link_libraries(${name} PUBLIC cuda_runtime)
+  endif()
+endfunction()
+
+# quarry_benchmark(NAME SOURCES file... LINKS target...)
+function(quarry_benchmark name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINKS")
+  add_executable(${name} ${arg_SOURCES})
+  quarry_configure(${name} PRIVATE "${arg_LINKS}")
+  quarry_reuse_headers(${name} library_headers)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+endfunction()
+
 # quarry_program(NAME SOURCES file... LINKS target...)
 function(quarry_program name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LINKS")
@@ -49,6 +86,7 @@ function(quarry_test name)
   quarry_configure(${name} PRIVATE "${arg_LINKS};GTest::gmock_main")
   # Test bodies take longer to optimize than to run.
   target_compile_options(${name} PRIVATE -O0)
+  quarry_reuse_headers(${name} test_headers)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 endfunction()

@@ -1,3 +1,11 @@
+quarry_test(numeric_test SOURCES unit/kernels_test.cc unit/methods_test.cc unit/ops_test.cc
+                                 unit/solve_test.cc
+                         LINKS quarry_quant)
+
+if(QUARRY_STANDALONE)
+  return()
+endif()
+
 quarry_test(system_test
   SOURCES unit/base_test.cc unit/cluster_test.cc unit/durability_test.cc unit/formats_test.cc
           unit/history_test.cc unit/job_key_test.cc unit/ledger_test.cc unit/publishing_test.cc
@@ -5,10 +13,6 @@ quarry_test(system_test
           unit/service_test.cc unit/sharing_test.cc
   LINKS quarry_coordinator quarry_simulation)
 set_source_files_properties(unit/history_test.cc PROPERTIES COMPILE_OPTIONS -O2)
-
-quarry_test(numeric_test SOURCES unit/kernels_test.cc unit/methods_test.cc unit/ops_test.cc
-                                 unit/solve_test.cc
-                         LINKS quarry_quant)
 
 # Lets the end-to-end tests hold the tokenizer and the blocks against their judges.
 add_executable(probe e2e/probe.cc)

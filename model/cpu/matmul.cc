@@ -1,7 +1,5 @@
 #include "model/cpu/matmul.h"
 
-#include <oneapi/dnnl/dnnl.h>
-
 #include <cmath>
 
 #include "model/cpu/kernels.h"
@@ -110,23 +108,6 @@ std::vector<float> Balance(const Matrix& x) {
 }
 
 }  // namespace
-
-void CheckDnnl(int status) {
-  if (status == dnnl_out_of_memory) throw std::bad_alloc();
-  TORCH_CHECK(status == dnnl_success, "oneDNN failed with status ", status);
-}
-
-at::ScalarType FastProductType() {
-  const unsigned isa = dnnl_get_effective_cpu_isa();
-  const auto has = [&](unsigned needed) { return (isa & needed) == needed; };
-  if (has(dnnl_cpu_isa_avx512_core_bf16)) return at::kBFloat16;
-  return has(dnnl_cpu_isa_avx2) && !has(dnnl_cpu_isa_avx512_core) ? at::kShort : at::kFloat;
-}
-
-void MultiplyInTask(const Matrix& a, const Matrix& b, const Matrix& c, bool add) {
-  CheckDnnl(dnnl_sgemm(a.flag(), b.flag(), c.rows, c.columns, a.columns, 1, a.data, a.stride,
-                       b.data, b.stride, add ? 1 : 0, c.data, c.stride));
-}
 
 void ForEachTile(int64_t rows, int64_t columns, const std::function<void(const Tile&)>& task) {
   const std::vector<Tile> tiles = Tiles(rows, columns);

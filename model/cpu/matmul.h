@@ -56,6 +56,10 @@ MatrixView<T> View(const at::Tensor& tensor) {
 // c = a * b, or c += a * b, in one task of a ParallelFor.
 void MultiplyInTask(const Matrix& a, const Matrix& b, const Matrix& c, bool add = false);
 
+// c = (a - 128) * b, likewise.
+void MultiplyBytesInTask(const MatrixView<uint8_t>& a, const MatrixView<int8_t>& b,
+                         const MatrixView<int32_t>& c);
+
 struct Tile {
   int64_t row;
   int64_t rows;
@@ -90,8 +94,5 @@ struct Factors {
   at::Tensor result;
 };
 void MultiplyEach(std::vector<Factors> products, bool add);
-
-// Throws for a oneDNN status other than success: std::bad_alloc if memory ran out.
-void CheckDnnl(int status);
 
 }  // namespace quarry

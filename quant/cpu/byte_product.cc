@@ -1,7 +1,6 @@
 #include "quant/cpu/byte_product.h"
 
 #include <ATen/ops/tensor.h>
-#include <oneapi/dnnl/dnnl.h>
 
 #include <algorithm>
 #include <cmath>
@@ -104,10 +103,7 @@ void ByteMatrix::Multiply(const MatrixView<uint8_t>& left, const std::vector<flo
     MultiplyRoughly({tile.rows, tile.columns, a.columns, a.data, a.stride, a.transposed, b.data,
                      b.stride, sums.data, sums.stride});
   } else {
-    const int32_t no_offset = 0;
-    CheckDnnl(dnnl_gemm_u8s8s32(a.flag(), b.flag(), 'F', tile.rows, tile.columns, a.columns, 1,
-                                a.data, a.stride, 128, b.data, b.stride, 0, 0, sums.data,
-                                sums.stride, &no_offset));
+    MultiplyBytesInTask(a, b, sums);
   }
 
   const QuantKernels& kernels = GetQuantKernels();
