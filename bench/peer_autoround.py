@@ -2,10 +2,24 @@
 
 import argparse
 import json
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from auto_round import AutoRound
+
+
+def prepare(model: Path, batches: Sequence[torch.Tensor], **options: Any) -> Any:
+    return AutoRound(
+        str(model),
+        sym=True,
+        # No padding mask, as with its own data sets. With one, it fails on a hybrid model.
+        dataset=[{"input_ids": batch, "attention_mask": None} for batch in batches],
+        nsamples=sum(len(batch) for batch in batches),
+        seqlen=batches[0].shape[1],
+        **options,
+    )
 
 
 def main() -> None:
@@ -24,15 +38,11 @@ def main() -> None:
 
     lines = args.calibration.read_text().splitlines()
     rows = [torch.tensor([json.loads(line)["input_ids"]]) for line in lines]
-    AutoRound(
-        str(args.model),
+    prepare(
+        args.model,
+        rows,
         scheme=f"W{args.bits}A16",
         group_size=args.group_size,
-        sym=True,
-        # No padding mask, as with its own data sets. With one, it fails on a hybrid model.
-        dataset=[{"input_ids": row, "attention_mask": None} for row in rows],
-        nsamples=len(rows),
-        seqlen=rows[0].shape[1],
         iters=args.iterations,
         batch_size=args.batch_size,
         ignore_layers=",".join(args.skip),

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 COMMON = {
@@ -53,15 +54,25 @@ SHAPES: dict[str, dict[str, Any]] = {
         "num_key_value_heads": 4,
         "head_dim": 64,
     },
+    "llama-8b": {
+        "model_type": "llama",
+        "vocab_size": 128256,
+        "num_hidden_layers": 32,
+        "hidden_size": 4096,
+        "intermediate_size": 14336,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 8,
+        "head_dim": 128,
+        "rms_norm_eps": 1e-5,
+        "rope_theta": 500000.0,
+    },
 }
 POOL = 1 << 24
 
 
-def write_shape(
-    folder: Path, shape: str, hollow: bool = False, wrapped: bool = False, **changes: Any
-) -> Path:
-    """In little memory. The weights of a hollow checkpoint are a hole in its file. A wrapped one
-    has a tiny vision tower beside its decoder."""
+def write_config(folder: Path, shape: str, wrapped: bool = False, **changes: Any) -> Any:
+    """Returns the model, without weights. A wrapped one has a tiny vision tower beside its
+    decoder."""
     config = AutoConfig.for_model(**COMMON | SHAPES[shape] | changes)
     if wrapped:
         tower = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2}
@@ -77,7 +88,14 @@ def write_shape(
         )
     config.architectures = [type(model).__name__]
     config.save_pretrained(folder)
+    return model
 
+
+def write_shape(
+    folder: Path, shape: str, hollow: bool = False, wrapped: bool = False, **changes: Any
+) -> Path:
+    """In little memory. The weights of a hollow checkpoint are a hole in its file."""
+    model = write_config(folder, shape, wrapped, **changes)
     header, end = {}, 0
     for name, tensor in model.named_parameters():
         offsets = [end, end := end + 2 * tensor.numel()]
@@ -99,6 +117,43 @@ def write_shape(
                 first = int(torch.randint(POOL, ()))
                 file.write(pool[first : first + min(left, POOL)])
     return folder
+
+
+def write_lifelike(folder: Path, shape: str, device: str, **changes: Any) -> Path:
+    """With independent weights under which a block adds about as much as it is given, so that its
+    quantization error means something. The same device draws the same weights every time."""
+    model = write_config(folder, shape, tie_word_embeddings=True, **changes)
+    # Qwen3.5 adds one to the weights of its norms, all but the delta net's.
+    offset = 1.0 if model.config.model_type.startswith("qwen3_5") else 0.0
+    sharpness = 1.6  # Of queries and keys. At 1, attention averages its values away.
+    torch.manual_seed(0)
+    weights = {}
+    for name, tensor in model.named_parameters():
+        weight = torch.randn(tensor.shape, device=device)
+        if "embed_tokens" in name:
+            weight = correlate(weight)
+        elif name.endswith("A_log"):
+            weight = weight.uniform_(1, 16).log()
+        elif name.endswith("dt_bias"):
+            weight = weight.uniform_(math.log(0.001), math.log(0.1)).exp().expm1().log()
+        elif name.endswith("norm.weight"):
+            mean = sharpness if "self_attn" in name else 1.0
+            weight = 0.1 * weight + mean - (0.0 if "linear_attn" in name else offset)
+        else:
+            gain = sharpness if "q_proj" in name or "k_proj" in name else 1.0
+            weight *= gain / math.sqrt(tensor.shape[-1])
+        weights[name] = weight.bfloat16().cpu()
+    save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    return folder
+
+
+def correlate(noise: torch.Tensor) -> torch.Tensor:
+    """Rows like activations: variances of 1/k along random axes, and a few outlier channels."""
+    width, device = noise.shape[1], noise.device
+    rotation = torch.linalg.qr(torch.randn(width, width, device=device)).Q
+    rows = (noise * torch.arange(1, width + 1, device=device).rsqrt()) @ rotation
+    rows[:, torch.randperm(width)[: max(1, width // 1024)]] *= 15
+    return rows / rows.square().mean().sqrt()
 
 
 def write_ids(path: Path, samples: int, tokens: int, vocabulary: int) -> Path:
