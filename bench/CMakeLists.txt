@@ -1,3 +1,5 @@
+quarry_benchmark(block SOURCES block.cc kernel_profile.cc LINKS quarry_quant)
+
 if(QUARRY_STANDALONE)
   return()
 endif()

@@ -15,12 +15,12 @@ Block::Block(const Architecture& architecture, const Unit& unit, const TensorLoa
       sets_(LayerSets(architecture, unit)),
       loaded_(sets_.size()) {
   const auto norm = [&](const std::string& name) {
-    return name.empty() ? at::Tensor() : LoadNorm(architecture, load, name);
+    return name.empty() ? at::Tensor() : LoadNorm(architecture, load, name).to(ops.device());
   };
   for (int i = 0; i < set_count(); ++i) {
     const LayerSet& set = sets_[i];
-    SetWeight(i, LoadMatrix(set, load, WeightType(product_type)));
-    if (set.bias) loaded_[i].bias = LoadBias(set, load);
+    SetWeight(i, LoadMatrix(set, load, ops.options(WeightType(product_type))));
+    if (set.bias) loaded_[i].bias = LoadBias(set, load).to(ops.device());
     loaded_[i].norm_before = norm(set.norm_before);
     loaded_[i].norm_after = norm(set.norm_after);
     if (set.role == LayerSet::kIntoMixer) mixer_ = MakeMixer(architecture, unit.block, load, ops);
@@ -28,7 +28,7 @@ Block::Block(const Architecture& architecture, const Unit& unit, const TensorLoa
 }
 
 void Block::SetWeight(int set, const at::Tensor& weight) {
-  const at::Tensor own = weight.to(WeightType(product_type_)).contiguous();
+  const at::Tensor own = weight.to(ops_->options(WeightType(product_type_))).contiguous();
   if (product_type_ != at::kShort) {
     SetProduct(set, [ops = ops_, own](const at::Tensor& input) { return ops->Linear(input, own); });
   } else {
@@ -65,9 +65,9 @@ at::Tensor Block::Forward(const at::Tensor& x, const TokenTree& tree) const {
   return Advance(std::move(state), 0, set_count()).residual.view_as(x);
 }
 
-Block::State Block::Begin(const at::Tensor& x) const {
-  const at::Tensor rows = x.to(at::kFloat).flatten(0, 1).contiguous();
-  return {rows, ops_->Norm(rows, loaded_[0].norm_before, epsilon_), x.size(1)};
+Block::State Block::Begin(const at::Tensor& x, int set) const {
+  const at::Tensor rows = ops_->Activations(x);
+  return {rows, ops_->Norm(rows, loaded_[set].norm_before, epsilon_), x.size(1)};
 }
 
 Block::State Block::Advance(State state, int first, int end, MixerCache* cache) const {

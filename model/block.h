@@ -28,7 +28,8 @@ class Block {
 
   using Product = std::function<at::Tensor(const at::Tensor& input)>;
 
-  // Matrix products are taken in `product_type`; all else is fp32.
+  // Matrix products are taken in `product_type`; all else as `ops` takes it. Inputs and weights may
+  // lie on any device, and results lie on that of `ops`.
   Block(const Architecture& architecture, const Unit& unit, const TensorLoader& load,
         const Ops& ops, at::ScalarType product_type);
 
@@ -37,10 +38,12 @@ class Block {
   // `x` is [the tree's rows, 1, width].
   at::Tensor Forward(const at::Tensor& x, const TokenTree& tree) const;
 
-  State Begin(const at::Tensor& x) const;
+  // `x` is the residual stream before `set`, which must read it through a norm.
+  State Begin(const at::Tensor& x, int set = 0) const;
   // Applies the sets from `first` up to, but not including, `end`.
   State Advance(State state, int first, int end, MixerCache* cache = nullptr) const;
 
+  const Ops& ops() const { return *ops_; }
   const std::vector<LayerSet>& sets() const { return sets_; }
   int set_count() const { return static_cast<int>(sets_.size()); }
 

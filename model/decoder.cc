@@ -3,13 +3,13 @@
 namespace quarry {
 
 Decoder::Decoder(const Architecture& architecture, const std::vector<Unit>& units,
-                 const TensorLoader& load, at::ScalarType product_type) {
+                 const TensorLoader& load, const Ops& ops, at::ScalarType product_type) {
   for (const Unit& unit : units) {
     if (unit.span == Unit::kExperts) {
-      mixtures_.try_emplace(blocks_.size() - 1, architecture, unit.block, load, CpuOps(),
-                            product_type, /*keep=*/true);
+      mixtures_.try_emplace(blocks_.size() - 1, architecture, unit.block, load, ops, product_type,
+                            /*keep=*/true);
     } else {
-      blocks_.emplace_back(architecture, unit, load, CpuOps(), product_type);
+      blocks_.emplace_back(architecture, unit, load, ops, product_type);
     }
   }
 }

@@ -11,7 +11,7 @@ namespace quarry {
 class Decoder {
  public:
   Decoder(const Architecture& architecture, const std::vector<Unit>& units,
-          const TensorLoader& load, at::ScalarType product_type);
+          const TensorLoader& load, const Ops& ops, at::ScalarType product_type);
 
   // From now on, Forward takes new samples of this length a token at a time.
   void BeginSamples(int64_t tokens);

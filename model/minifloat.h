@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <limits>
 
+#include "model/any_device.h"
+
 namespace quarry {
 
 // A float of 8 bits or fewer, with subnormals but no infinities.
@@ -19,15 +21,19 @@ struct Minifloat {
   constexpr float least_normal() const { return 2.0F / static_cast<float>(1 << bias()); }
   constexpr float least() const { return least_normal() / static_cast<float>(1 << mantissa_bits); }
 
+  // Between its values around this one.
+  QUARRY_ANY_DEVICE float Step(float value) const {
+    return std::ldexp(1.0F, std::ilogb(std::max(std::abs(value), least_normal())) - mantissa_bits);
+  }
+
   // The nearest value, or the even one of two.
-  float Round(float value) const {
-    const float step =
-        std::ldexp(1.0F, std::ilogb(std::max(std::abs(value), least_normal())) - mantissa_bits);
+  QUARRY_ANY_DEVICE float Round(float value) const {
+    const float step = Step(value);
     return std::clamp(std::nearbyint(value / step) * step, -largest, largest);
   }
 
   // `value` must be one of its values.
-  uint8_t Encode(float value) const {
+  QUARRY_ANY_DEVICE uint8_t Encode(float value) const {
     const float size = std::abs(value);
     const uint32_t code = size < least_normal()
                               ? static_cast<uint32_t>(size / least())

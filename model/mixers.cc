@@ -81,6 +81,8 @@ class Attention final : public Mixer {
         *sin++ = rope_.gain * std::sin(angle);
       }
     }
+    rotation_.cos = rotation_.cos.to(ops_.device());
+    rotation_.sin = rotation_.sin.to(ops_.device());
   }
 
   const Ops& ops_;
@@ -96,7 +98,7 @@ class DeltaNet final : public Mixer {
       : ops_(ops),
         shape_(a.delta),
         epsilon_(a.norm_epsilon),
-        gates_(LoadMatrix(GateLayers(a, {block, Unit::kMixer}), load)) {
+        gates_(LoadMatrix(GateLayers(a, {block, Unit::kMixer}), load, ops.options())) {
     const auto own = [&](const char* name) {
       return load(BlockPrefix(a, block) + name).to(at::kFloat);
     };
@@ -165,10 +167,11 @@ class DeltaNet final : public Mixer {
 
 std::unique_ptr<Mixer> MakeMixer(const Architecture& architecture, int64_t block,
                                  const TensorLoader& load, const Ops& ops) {
+  const TensorLoader there = LoadOnto(ops.device(), load);
   if (architecture.mixing[block] == Mixing::kDelta) {
-    return std::make_unique<DeltaNet>(architecture, block, load, ops);
+    return std::make_unique<DeltaNet>(architecture, block, there, ops);
   }
-  return std::make_unique<Attention>(architecture, block, load, ops);
+  return std::make_unique<Attention>(architecture, block, there, ops);
 }
 
 }  // namespace quarry

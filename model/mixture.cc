@@ -4,6 +4,7 @@
 #include <ATen/ops/cat.h>
 
 #include "model/cpu/matmul.h"
+#include "model/device.h"
 #include "model/sizes.h"
 
 namespace quarry {
@@ -12,23 +13,27 @@ Mixture::Mixture(Architecture architecture, int64_t block, TensorLoader load, co
                  at::ScalarType product_type, bool keep)
     : architecture_(std::move(architecture)),
       block_(block),
-      load_(std::move(load)),
+      load_(LoadOnto(ops.device(), std::move(load))),
       ops_(&ops),
       product_type_(WeightType(product_type)),
-      keep_(keep),
+      keep_(keep ||
+            (ops.on_device() && IsWorthHolding(UnitWeights(architecture_, {block, Unit::kExperts}) *
+                                                   c10::elementSize(product_type_),
+                                               ops.device()))),
       norm_(LoadNorm(architecture_, load_,
                      LayerSets(architecture_, {block, Unit::kExpert}).front().norm_before)),
-      gates_(LoadMatrix(GateLayers(architecture_, {block, Unit::kExperts}), load_)) {}
+      gates_(LoadMatrix(GateLayers(architecture_, {block, Unit::kExperts}), load_, ops.options())) {
+}
 
 at::Tensor Mixture::Normalize(const at::Tensor& x) const {
-  return ops_->Norm(x.to(at::kFloat).flatten(0, 1).contiguous(), norm_, architecture_.norm_epsilon);
+  return ops_->Norm(ops_->Activations(x), norm_, architecture_.norm_epsilon);
 }
 
 Routing Mixture::Route(const at::Tensor& x) const { return RouteNormed(Normalize(x)); }
 
 Routing Mixture::RouteNormed(const at::Tensor& normed) const {
   const ExpertShape& shape = architecture_.experts;
-  const at::Tensor logits = ops_->Linear(normed, gates_);
+  const at::Tensor logits = ops_->exact().Linear(normed.to(at::kFloat), gates_);
   const auto [weights, chosen] = logits.narrow(1, 0, shape.count).softmax(1).topk(shape.active);
   if (shape.renormalize) weights.div_(weights.sum(1, /*keepdim=*/true));
   const at::Tensor order = chosen.flatten().argsort(/*stable=*/true, /*dim=*/0);
@@ -46,7 +51,7 @@ Routing Mixture::RouteNormed(const at::Tensor& normed) const {
 at::Tensor Mixture::Forward(const at::Tensor& x) {
   const at::Tensor normed = Normalize(x);
   const Routing routing = RouteNormed(normed);
-  const at::Tensor sum = normed.new_empty(normed.sizes()).copy_(x.flatten(0, 1));
+  const at::Tensor sum = normed.new_empty(normed.sizes(), at::kFloat).copy_(x.flatten(0, 1));
   const int64_t most = kGroupWeights / UnitWeights(architecture_, {block_, Unit::kExpert});
   std::vector<int64_t> group;
   int64_t rows = 0;
@@ -84,13 +89,13 @@ void Mixture::Apply(const std::vector<int64_t>& group, const Routing& routing,
   const at::Tensor taken = at::cat(rows);
   const at::Tensor inner =
       ops_->Glu(multiply(normed.index_select(0, taken), 0), architecture_.activation);
-  sum.index_add_(0, taken, multiply(inner.mul_(at::cat(weights).unsqueeze(1)), 1));
+  sum.index_add_(0, taken, multiply(inner.mul_(at::cat(weights).unsqueeze(1)), 1).to(at::kFloat));
 }
 
 at::Tensor Mixture::Weight(int64_t expert, int set) {
   if (const auto found = kept_.find({expert, set}); found != kept_.end()) return found->second;
   at::Tensor weight = LoadMatrix(LayerSets(architecture_, {block_, Unit::kExpert, expert})[set],
-                                 load_, product_type_);
+                                 load_, ops_->options(product_type_));
   if (keep_) kept_[{expert, set}] = weight;
   return weight;
 }

@@ -19,11 +19,11 @@ struct Routing {
 class Mixture {
  public:
   // Experts are loaded through `load` as they are needed, a group at a time. They are let go again
-  // unless it is to `keep` them.
+  // unless it is to `keep` them, or a device has room to spare.
   Mixture(Architecture architecture, int64_t block, TensorLoader load, const Ops& ops,
           at::ScalarType product_type, bool keep = false);
 
-  // `x` is [samples, tokens, width], in any float type.
+  // `x` is [samples, tokens, width], in any float type. The result is fp32.
   at::Tensor Forward(const at::Tensor& x);
   Routing Route(const at::Tensor& x) const;
 

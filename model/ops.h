@@ -51,11 +51,29 @@ struct Delta {
 
 inline constexpr int64_t kDeltaChunk = 64;
 
-// The operations that blocks are made of. Activations are contiguous fp32 matrices with one row for
-// each token, and autograd can differentiate each operation by its first argument.
+// The operations that blocks are made of. Activations are contiguous matrices with one row for
+// each token, in the activation type and on the device of their Ops, and autograd can differentiate
+// each operation by its first argument.
 class Ops {
  public:
+  Ops(at::Device device, at::ScalarType activation_type, bool on_device)
+      : device_(device), activation_type_(activation_type), on_device_(on_device) {}
   virtual ~Ops() = default;
+
+  at::Device device() const { return device_; }
+  at::ScalarType activation_type() const { return activation_type_; }
+  // Whether work is sliced and held as for an accelerator, which it is for all but CpuOps.
+  bool on_device() const { return on_device_; }
+  // Those of the same device that compute in fp32.
+  virtual const Ops& exact() const { return *this; }
+
+  at::TensorOptions options(at::ScalarType type = at::kFloat) const {
+    return at::TensorOptions(device_).dtype(type);
+  }
+  // From [samples, tokens, width], in any float type and on any device.
+  at::Tensor Activations(const at::Tensor& x) const {
+    return x.to(device_).to(activation_type_).flatten(0, 1).contiguous();
+  }
 
   // x * weightᵀ, in the weight's precision.
   virtual at::Tensor Linear(const at::Tensor& x, const at::Tensor& weight) const = 0;
@@ -76,10 +94,15 @@ class Ops {
                               int64_t tokens) const = 0;
   // The gated delta rule within each sample. Gives the value heads' outputs.
   virtual at::Tensor DeltaRule(const at::Tensor& x, const Delta& delta) const = 0;
+
+ private:
+  at::Device device_;
+  at::ScalarType activation_type_;
+  bool on_device_;
 };
 
-// In plain ATen: runs on any device, and is the oracle for the others.
-const Ops& PlainOps();
+// In plain ATen and fp32: runs on any device, and is the oracle for the others.
+const Ops& PlainOps(at::Device device = at::kCPU);
 
 // Fused SIMD kernels, with results that do not depend on the number of threads.
 const Ops& CpuOps();

@@ -7,6 +7,8 @@
 #include <ATen/ops/softplus.h>
 
 #include <cmath>
+#include <mutex>
+#include <unordered_map>
 
 #include "model/ops.h"
 
@@ -15,6 +17,8 @@ namespace {
 
 class Plain final : public Ops {
  public:
+  explicit Plain(at::Device device) : Ops(device, at::kFloat, /*on_device=*/true) {}
+
   at::Tensor Linear(const at::Tensor& x, const at::Tensor& weight) const override {
     return x.to(weight.scalar_type()).mm(weight.t()).to(at::kFloat);
   }
@@ -102,7 +106,9 @@ class Plain final : public Ops {
     for (size_t i = 0; i < keys.size(); ++i) {
       const at::Tensor q = unit(queries[i]).div(std::sqrt(static_cast<double>(shape.key_width)));
       const at::Tensor k = unit(keys[i]);
-      const at::Tensor sums = log_decays[i].cumsum(2);
+      // Not every device's cumsum repeats exactly.
+      const at::Tensor sums =
+          log_decays[i].mT().expand({-1, -1, k.size(2), -1}).tril().sum(-1, /*keepdim=*/true);
       const at::Tensor last = sums.slice(2, -1);
       const at::Tensor decays = sums.sub(sums.mT()).tril().exp().tril();
       const at::Tensor lacks = values[i].sub(k.matmul(state).mul(sums.exp()));
@@ -126,9 +132,11 @@ class Plain final : public Ops {
 
 }  // namespace
 
-const Ops& PlainOps() {
-  static const Plain kOps;
-  return kOps;
+const Ops& PlainOps(at::Device device) {
+  static std::mutex mutex;
+  static std::unordered_map<at::Device, Plain> all;
+  const std::scoped_lock lock(mutex);
+  return all.try_emplace(device, device).first->second;
 }
 
 }  // namespace quarry

@@ -6,6 +6,7 @@ namespace quarry {
 namespace {
 
 constexpr int64_t kSliceTokens = 1024;
+constexpr int64_t kDeviceSliceTokens = 16384;
 
 bool is_frugal = false;
 
@@ -37,12 +38,24 @@ double ForwardCost(const Architecture& a, const Unit& unit, int64_t tokens) {
 
 void SetFrugal(bool frugal) { is_frugal = frugal; }
 
-int64_t SliceSamples(int64_t tokens) { return SamplesIn(kSliceTokens, tokens); }
+bool IsFrugal() { return is_frugal; }
+
+int64_t SliceSamples(int64_t tokens, bool on_device) {
+  return SamplesIn(on_device ? kDeviceSliceTokens : kSliceTokens, tokens);
+}
 
 int64_t MlpRows(int64_t rows) { return is_frugal ? std::min<int64_t>(rows, 128) : rows; }
 
-int64_t ForwardSamples(const Unit& unit, int64_t tokens) {
-  return SamplesIn(unit.span == Unit::kExperts ? kGroupRows : kSliceTokens, tokens);
+int64_t ForwardSamples(const Unit& unit, int64_t tokens, bool on_device) {
+  return unit.span == Unit::kExperts ? SamplesIn(kGroupRows, tokens)
+                                     : SliceSamples(tokens, on_device);
+}
+
+int64_t ExpertJobs(const Architecture& a, int64_t block) {
+  // Each takes about this many weights, or one expert.
+  constexpr int64_t kJobWeights = 1 << 27;
+  return std::min(a.experts.count,
+                  1 + a.experts.count * UnitWeights(a, {block, Unit::kExpert}) / kJobWeights);
 }
 
 int64_t KeptAttentionWeights() { return is_frugal ? 0 : 1 << 25; }

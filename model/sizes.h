@@ -19,13 +19,14 @@ double ForwardCost(const Architecture& architecture, const Unit& unit, int64_t t
 // it can compute again. For a job that has run out of memory: its sums then differ in their last
 // bits.
 void SetFrugal(bool frugal);
+bool IsFrugal();
 
-// Jobs take samples a slice at a time.
-int64_t SliceSamples(int64_t tokens);
+// Jobs take samples a slice at a time. It takes a long one to keep a device busy.
+int64_t SliceSamples(int64_t tokens, bool on_device = false);
 // Of a slice's rows, how many at a time a gradient step takes through an MLP.
 int64_t MlpRows(int64_t rows);
 // Samples in a forward pass. Experts are loaded anew for each slice, so theirs are long.
-int64_t ForwardSamples(const Unit& unit, int64_t tokens);
+int64_t ForwardSamples(const Unit& unit, int64_t tokens, bool on_device = false);
 
 // Up to this many attention weights are kept for a backward pass. More are computed again.
 int64_t KeptAttentionWeights();
@@ -33,6 +34,9 @@ int64_t KeptAttentionWeights();
 // Experts are loaded and multiplied in groups of at most this many weights and rows, or alone.
 inline constexpr int64_t kGroupWeights = 1 << 25;
 inline constexpr int64_t kGroupRows = 1 << 14;
+
+// The tune jobs among which a block's routed experts are dealt, in runs.
+int64_t ExpertJobs(const Architecture& architecture, int64_t block);
 
 // The samples, and their length, on which the range of a model's activations is measured.
 inline constexpr int64_t kRangeSamples = 4;

@@ -1,5 +1,6 @@
 #include "model/tensor_io.h"
 
+#include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
@@ -7,8 +8,14 @@
 #include <numeric>
 #include <optional>
 
+#include "model/cpu/parallel.h"
+#include "model/device.h"
+
 namespace quarry {
 namespace {
+
+constexpr int64_t kBytesPerTask = 1 << 21;
+constexpr int64_t kBytesPerUpload = 1 << 27;
 
 struct NamedType {
   std::string_view name;
@@ -72,6 +79,33 @@ TensorParts::TensorParts(std::vector<StoredTensor> parts)
   for (const StoredTensor& part : std::span(parts_).subspan(1)) shape_[0] += part.type.shape[0];
 }
 
+TensorParts::TensorParts(const at::Tensor& held) : shape_(held.sizes().vec()), held_(held) {}
+
+TensorParts TensorParts::StreamedTo(at::Device device) const {
+  TensorParts streamed = *this;
+  streamed.device_ = device;
+  return streamed;
+}
+
+TensorParts TensorParts::HeldOn(at::Device device) const {
+  TensorParts result = StreamedTo(device);
+  if (held_.defined() || parts_.empty()) return result;
+  const uint64_t size = RowBytes(parts_[0]);
+  if (!IsWorthHolding(shape_[0] * size, device)) return result;
+  const at::Tensor all = at::empty(shape_, at::TensorOptions(device).dtype(TypeOf(parts_[0])));
+  const int64_t run = CeilDiv(kBytesPerUpload, static_cast<int64_t>(size));
+  for (int64_t first = 0; first < shape_[0]; first += run) {
+    all.slice(0, first, first + run).copy_(result.Load(first, run));
+  }
+  result.held_ = all;
+  return result;
+}
+
+bool TensorParts::IsSame(const TensorParts& other) const {
+  if (parts_.empty() || other.parts_.empty()) return held_.is_same(other.held_);
+  return parts_[0].path == other.parts_[0].path;
+}
+
 at::Tensor TensorParts::Load(int64_t first, int64_t count) const {
   std::vector<int64_t> rows(std::min(count, shape_[0] - first));
   std::iota(rows.begin(), rows.end(), first);
@@ -79,7 +113,36 @@ at::Tensor TensorParts::Load(int64_t first, int64_t count) const {
 }
 
 at::Tensor TensorParts::Gather(std::span<const int64_t> rows) const {
-  at::Tensor tensor = EmptyRows(parts_[0], std::ssize(rows));
+  // Beyond this many, an index is quicker than a list of views.
+  constexpr size_t kFewRows = 32;
+  if (held_.defined() && rows.size() > kFewRows) {
+    const at::Tensor index = Staging({std::ssize(rows)}, at::kLong, held_.device());
+    std::ranges::copy(rows, index.data_ptr<int64_t>());
+    return held_.index_select(0, Upload(index, held_.device()));
+  }
+  if (held_.defined()) {
+    std::vector<at::Tensor> views;
+    views.reserve(rows.size());
+    for (const int64_t row : rows) views.push_back(held_.narrow(0, row, 1));
+    return at::cat(views);
+  }
+  std::vector<int64_t> shape = shape_;
+  shape[0] = std::ssize(rows);
+  const at::Tensor tensor = Staging(shape, TypeOf(parts_[0]), device_.value_or(at::kCPU));
+  if (!device_) {
+    Read(rows, tensor);
+    return tensor;
+  }
+  // One thread cannot feed a device.
+  const int64_t run = CeilDiv(kBytesPerTask, static_cast<int64_t>(RowBytes(parts_[0])));
+  ParallelFor(CeilDiv(shape[0], run), [&](int64_t task) {
+    const int64_t count = std::min(run, shape[0] - task * run);
+    Read(rows.subspan(task * run, count), tensor.narrow(0, task * run, count));
+  });
+  return Upload(tensor, *device_);
+}
+
+void TensorParts::Read(std::span<const int64_t> rows, const at::Tensor& tensor) const {
   const uint64_t size = RowBytes(parts_[0]);
   std::optional<File> file;
   for (size_t i = 0; i < rows.size(); ++i) {
@@ -90,7 +153,6 @@ at::Tensor TensorParts::Gather(std::span<const int64_t> rows) const {
     if (!file || file->path() != parts_[part].path) file = File::Open(parts_[part].path);
     ReadBytes(parts_[part], Bytes(tensor).subspan(i * size, size), row * size, &*file);
   }
-  return tensor;
 }
 
 TensorParts TensorParts::Flatten() const {
@@ -100,13 +162,19 @@ TensorParts TensorParts::Flatten() const {
     shape[1] *= shape[0];
     shape.erase(shape.begin());
   }
-  return TensorParts(std::move(parts));
+  if (parts.empty()) return TensorParts(held_.flatten(0, 1));
+  TensorParts flat(std::move(parts));
+  flat.device_ = device_;
+  if (held_.defined()) flat.held_ = held_.flatten(0, 1);
+  return flat;
 }
 
 void SaveTensors(const fs::path& path, const std::map<std::string, at::Tensor>& tensors) {
   std::map<std::string, TensorBytes> views;
+  std::map<std::string, at::Tensor> on_host;
   for (const auto& [name, tensor] : tensors) {
-    views[name] = {Describe(tensor.scalar_type(), tensor.sizes()), Bytes(tensor)};
+    on_host[name] = tensor.cpu();
+    views[name] = {Describe(tensor.scalar_type(), tensor.sizes()), Bytes(on_host[name])};
   }
   WriteSafetensors(path, views);
 }
@@ -116,7 +184,7 @@ TensorFile::TensorFile(const fs::path& path, const std::string& name, at::Scalar
     : writer_(path, {{name, Describe(type, shape)}}) {}
 
 void TensorFile::WriteRows(int64_t first, const at::Tensor& values) const {
-  const at::Tensor converted = values.to(TypeOf(stored())).contiguous();
+  const at::Tensor converted = ToHost(values.to(TypeOf(stored()))).contiguous();
   writer_.Write(writer_.index().begin()->first, Bytes(converted), first * RowBytes(stored()));
 }
 

@@ -1,5 +1,7 @@
 #include "model/token_tree.h"
 
+#include <ATen/ops/tensor.h>
+
 #include <algorithm>
 
 #include "model/cpu/matmul.h"
@@ -13,11 +15,25 @@ namespace {
 constexpr int64_t kLengthStep = 8;
 
 at::Tensor Repeat(const at::Tensor& x, const std::vector<int32_t>& rows) {
+  if (!x.is_cpu()) return x.index_select(0, at::tensor(rows).to(x.device()));
   at::Tensor y = x.new_empty({std::ssize(rows), x.size(1)});
   ParallelRows(y.size(0), y.size(1), [&, from = View(x), to = View(y)](int64_t i) {
     std::copy_n(from.Row(rows[i]), from.columns, to.Row(i));
   });
   return y;
+}
+
+// Leaves out the rows whose place is -1.
+void Place(const at::Tensor& x, const std::vector<int32_t>& places, const at::Tensor& y) {
+  if (!x.is_cpu()) {
+    const at::Tensor all = at::tensor(places).to(x.device(), at::kLong);
+    const at::Tensor rows = all.ge(0).nonzero().flatten();
+    y.index_copy_(0, all.index_select(0, rows), x.index_select(0, rows));
+    return;
+  }
+  ParallelRows(x.size(0), x.size(1), [&, from = View(x), to = View(y)](int64_t i) {
+    if (places[i] >= 0) std::copy_n(from.Row(i), to.columns, to.Row(places[i]));
+  });
 }
 
 }  // namespace
@@ -61,10 +77,7 @@ at::Tensor TokenTree::Mix(Mixer& mixer, const at::Tensor& input,
     const at::Tensor mixed =
         mixer.Mix(Repeat(input, batch.from), Repeat(projected, batch.from), batch.tokens, nullptr);
     if (!result.defined()) result = mixed.new_empty({input.size(0), mixed.size(1)});
-    ParallelRows(mixed.size(0), mixed.size(1),
-                 [&, from = View(mixed), to = View(result)](int64_t i) {
-                   if (batch.to[i] >= 0) std::copy_n(from.Row(i), to.columns, to.Row(batch.to[i]));
-                 });
+    Place(mixed, batch.to, result);
   }
   return result;
 }

@@ -9,7 +9,7 @@ at::Tensor Fill(at::Tensor joined, const LayerSet& set, const TensorLoader& load
                 const char* suffix) {
   int64_t row = 0;
   for (const Layer& layer : set.layers) {
-    joined.narrow(0, row, layer.outputs).copy_(load(layer.name + suffix));
+    joined.narrow(0, row, layer.outputs).copy_(load(layer.name + suffix).to(joined.device()));
     row += layer.outputs;
   }
   return joined;
@@ -17,8 +17,14 @@ at::Tensor Fill(at::Tensor joined, const LayerSet& set, const TensorLoader& load
 
 }  // namespace
 
-at::Tensor LoadMatrix(const LayerSet& set, const TensorLoader& load, at::ScalarType type) {
-  return Fill(at::empty({set.outputs(), set.inputs}, type), set, load, ".weight");
+TensorLoader LoadOnto(at::Device device, TensorLoader load) {
+  return
+      [device, load = std::move(load)](const std::string& name) { return load(name).to(device); };
+}
+
+at::Tensor LoadMatrix(const LayerSet& set, const TensorLoader& load,
+                      const at::TensorOptions& options) {
+  return Fill(at::empty({set.outputs(), set.inputs}, options), set, load, ".weight");
 }
 
 at::Tensor LoadBias(const LayerSet& set, const TensorLoader& load) {

@@ -6,7 +6,6 @@
 #include <cmath>
 
 #include "model/cpu/parallel.h"
-#include "model/ends.h"
 #include "quant/cpu/grid_search.h"
 #include "quant/cpu/kernels.h"
 #include "quant/phase.h"
@@ -20,23 +19,30 @@ namespace {
 
 using RowsTask = std::function<void(int64_t first, const at::Tensor& rows)>;
 
-// Hands a layer's rows to `task` on all threads, and calls `between` with the rows done so far.
-void ForEachRun(const TuningProblem& problem, const Layer& layer, const RowsTask& task,
-                const std::function<void(int64_t)>& between) {
+// Hands a layer's rows to `task` on all threads, or many at once for a device, and calls `between`
+// with the rows done so far.
+void ForEachRun(const TuningProblem& problem, const Layer& layer, bool for_device,
+                const RowsTask& task, const std::function<void(int64_t)>& between) {
   constexpr int64_t kWaveRows = 128 * kSolvedRows;
   for (int64_t wave = 0; wave < layer.outputs; wave += kWaveRows) {
     const int64_t rows = std::min(kWaveRows, layer.outputs - wave);
-    ParallelFor(CeilDiv(rows, kSolvedRows), [&](int64_t i) {
-      const int64_t first = wave + i * kSolvedRows;
-      task(first, problem.load_rows(problem.WeightName(layer), first, kSolvedRows));
-    });
+    const auto run = [&](int64_t first, int64_t count) {
+      task(first, problem.load_rows(problem.WeightName(layer), first, count));
+    };
+    if (for_device) {
+      run(wave, rows);
+    } else {
+      ParallelFor(CeilDiv(rows, kSolvedRows),
+                  [&](int64_t i) { run(wave + i * kSolvedRows, kSolvedRows); });
+    }
     between(rows);
   }
 }
 
 using Round = std::function<QuantizedMatrix(const at::Tensor& rows, const Grid& grid)>;
 
-QuantizedLayers RoundEach(const TuningProblem& problem, const Round& round, Monitor& monitor) {
+QuantizedLayers RoundEach(const TuningProblem& problem, const Round& round, Monitor& monitor,
+                          bool on_device = false) {
   const std::vector<LayerSet> sets = LayerSets(problem.architecture, problem.unit);
   double total = 0;
   for (const auto& [set, grid] : problem.grids) total += static_cast<double>(sets[set].outputs());
@@ -46,7 +52,7 @@ QuantizedLayers RoundEach(const TuningProblem& problem, const Round& round, Moni
     for (const Layer& layer : sets[set].layers) {
       QuantizedLayer& own = layers[layer.name] = EmptyLayer(grid, layer.outputs, sets[set].inputs);
       ForEachRun(
-          problem, layer,
+          problem, layer, on_device,
           [&](int64_t first, const at::Tensor& rows) {
             CopyRows(round(rows, own.grid), 0, own, first);
           },
@@ -68,7 +74,7 @@ void ChooseDivisors(TuningProblem& problem) {
     for (const Layer& layer : sets[set].layers) {
       std::vector<float> peaks(CeilDiv(layer.outputs, kSolvedRows));
       ForEachRun(
-          problem, layer,
+          problem, layer, /*for_device=*/false,
           [&](int64_t first, const at::Tensor& rows) {
             peaks[first / kSolvedRows] = rows.abs().max().item<float>();
           },
@@ -105,12 +111,14 @@ QuantizedLayers RoundOnBestGrids(const TuningProblem& problem, Monitor& monitor)
 
 QuantizedLayers SolveHead(const TuningProblem& problem, Monitor& monitor) {
   const Architecture& a = problem.architecture;
-  const RmsNorm norm(a, problem.load, a.final_norm());
+  const Ops& ops = problem.ops();
+  const at::Tensor norm = LoadNorm(a, problem.load, a.final_norm()).to(ops.device());
   const int64_t samples = problem.hidden.shape()[0];
   const int64_t tokens = problem.hidden.shape()[1];
-  const at::Tensor hessian = at::zeros({a.width, a.width});
-  ForEachSlice(AllSamples(samples), tokens, [&](std::span<const int64_t> slice) {
-    AddToHessian(norm(problem.hidden.Gather(slice)), hessian);
+  const at::Tensor hessian = at::zeros({a.width, a.width}, ops.options());
+  ForEachSlice(ops, AllSamples(samples), tokens, [&](std::span<const int64_t> slice) {
+    const at::Tensor x = ops.Activations(Streamed(problem.hidden, ops).Gather(slice));
+    problem.backend->AddToHessian(ops.Norm(x, norm, a.norm_epsilon), hessian);
     monitor.ReportProgress(0.3 * static_cast<double>(slice.back() + 1) / samples, std::nullopt);
   });
   const Factor factor = FactorFor(a.head_layer, hessian, samples * tokens,
@@ -119,10 +127,10 @@ QuantizedLayers SolveHead(const TuningProblem& problem, Monitor& monitor) {
   return RoundEach(
       problem,
       [&](const at::Tensor& rows, const Grid& grid) {
-        const at::Tensor weights = rows.to(at::kFloat);
-        return RoundOnSearchedGrids(weights, weights, grid, factor);
+        const at::Tensor weights = rows.to(ops.device()).to(at::kFloat);
+        return problem.backend->RoundOnSearchedGrids(weights, weights, grid, factor);
       },
-      rounding);
+      rounding, ops.on_device());
 }
 
 }  // namespace quarry

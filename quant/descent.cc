@@ -1,19 +1,15 @@
 #include "quant/descent.h"
 
 #include <ATen/ops/tensor.h>
+#include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
 #include <format>
-#include <numeric>
 #include <random>
 
-#include "model/cpu/kernels.h"
-#include "model/cpu/parallel.h"
+#include "model/device.h"
 #include "model/sizes.h"
-#include "quant/cpu/tuned_linear.h"
-#include "quant/refinement.h"
-#include "quant/rounding.h"
 #include "quant/stored_states.h"
 
 namespace quarry {
@@ -32,6 +28,10 @@ std::vector<int64_t> Batch(const TuningProblem& problem, int64_t samples, int64_
   return {first, first + problem.batch_size};
 }
 
+void RequireFinite(double loss) {
+  TORCH_CHECK(std::isfinite(loss), "the block's output is not finite");
+}
+
 class Descent {
  public:
   // Without a `start`, this is SignRound.
@@ -39,38 +39,42 @@ class Descent {
       : problem_(problem),
         start_(start),
         monitor_(monitor),
-        block_(problem.architecture, problem.unit, problem.load, CpuOps(), problem.product_type),
-        inputs_(block_, problem.hidden) {
+        backend_(*problem.backend),
+        block_(problem.MakeBlock()),
+        inputs_(block_, Streamed(problem.hidden, problem.ops())) {
     for (const auto& [set, grid] : problem.grids) {
       if (!start.empty() && grid.is_float()) {
         block_.SetWeight(set, start.at(set).Dequantize());
         continue;
       }
       const LayerSet& layers = block_.sets()[set];
-      // Rounding to bytes is lost in the error of a coarse grid, but would drown a fine one's.
-      const at::ScalarType type = grid.bits <= 4 ? at::kChar : problem.product_type;
-      block_.SetProduct(set,
-                        [this, set](const at::Tensor& x) { return sets_.at(set).linear.Apply(x); });
+      block_.SetProduct(
+          set, [this, set](const at::Tensor& x) { return sets_.at(set).linear->Apply(x); });
       sets_.try_emplace(set, Begin(set),
-                        TunedLinear(layers.outputs(), layers.inputs, type, inputs_.tokens()));
+                        backend_.MakeLinear({layers.outputs(), layers.inputs, inputs_.tokens(),
+                                             problem.product_type, /*coarse=*/grid.bits <= 4}));
     }
     // What precedes the first tuned set never changes.
     inputs_.AdvanceTo(sets_.begin()->first, monitor.scratch());
+    inputs_.Hold();
+    target_ = Held(problem.target, problem.ops());
   }
 
   QuantizedSets Run() {
     if (const auto saved = monitor_.saved_state()) Restore(*saved);
-    for (auto& [set, tuned] : sets_) tuned.matrix->Dequantize(tuned.linear.weight());
+    for (auto& [set, tuned] : sets_) {
+      tuned.matrix->Dequantize(tuned.linear->weight());
+      tuned.linear->Renew(step_);
+    }
     while (step_ < problem_.iterations) {
-      const double loss = Loss(step_);
-      if (step_ == 0) first_loss_ = loss;
+      losses_.Add(Loss(step_));
       for (auto& [set, tuned] : sets_) {
-        tuned.matrix->Step(tuned.linear.gradient(), step_, problem_.iterations,
-                           tuned.linear.weight());
-        tuned.linear.Renew();
+        tuned.matrix->Step(tuned.linear->gradient(), step_, problem_.iterations,
+                           tuned.linear->weight());
+        tuned.linear->Renew(step_ + 1);
       }
       ++step_;
-      monitor_.ReportProgress(static_cast<double>(step_) / problem_.iterations, loss);
+      Report(/*all=*/step_ == problem_.iterations);
       monitor_.SaveStateIfDue([this](const fs::path& path) { Save(path); });
     }
 
@@ -78,7 +82,8 @@ class Descent {
     // steps by the loss of different batches would mostly pick a batch. A few large steps can do
     // harm, though, so the first batch is tried again.
     const c10::NoGradGuard no_gradient;
-    const double last_loss = Loss(0);
+    const auto last_loss = Loss(0).item<double>();
+    RequireFinite(last_loss);
     const bool helped = last_loss <= first_loss_;
     monitor_.Log(std::format("loss {:.3e} -> {:.3e}{}", first_loss_, last_loss,
                              helped ? "" : ", so the steps are undone"));
@@ -95,77 +100,71 @@ class Descent {
  private:
   struct TunedSet {
     std::unique_ptr<Tunable> matrix;
-    TunedLinear linear;
+    std::unique_ptr<TunedLinear> linear;
   };
 
   std::unique_ptr<Tunable> Begin(int set) const {
-    if (!start_.empty()) return std::make_unique<Refinement>(start_.at(set));
+    if (!start_.empty()) return backend_.MakeRefinement(start_.at(set));
     const LayerSet& layers = block_.sets()[set];
     const auto is_narrow = [&](const Layer& layer) {
       return problem_.load_rows(layer.name + ".weight", 0, 1).scalar_type() == at::kBFloat16;
     };
     const auto type = std::ranges::all_of(layers.layers, is_narrow) ? at::kBFloat16 : at::kFloat;
-    return std::make_unique<Rounding>(LoadMatrix(layers, problem_.load, type),
-                                      problem_.grids.at(set));
+    return backend_.MakeRounding(LoadMatrix(layers, problem_.load, problem_.ops().options(type)),
+                                 problem_.grids.at(set));
   }
 
   // Spares the next forward pass all that precedes the first tuned set.
   void PassOn(const QuantizedSets& result) {
     for (const auto& [set, matrix] : result) block_.SetWeight(set, matrix.Dequantize());
-    ForEachSlice(
-        AllSamples(inputs_.samples()), inputs_.tokens(), [&](std::span<const int64_t> slice) {
-          problem_.pass_on(slice.front(), AdvanceAsStored(block_, inputs_.Load(slice),
-                                                          inputs_.set(), block_.set_count())
-                                              .residual);
-        });
+    inputs_.PassOn(problem_.hidden, problem_.pass_on);
   }
 
+  void Report(bool all) {
+    while (const std::optional<double> loss = losses_.Take(all)) {
+      RequireFinite(*loss);
+      if (reported_ == 0) first_loss_ = *loss;
+      monitor_.ReportProgress(static_cast<double>(++reported_) / problem_.iterations, loss);
+    }
+  }
+
+  at::Tensor Zero() const { return at::zeros({}, problem_.ops().options(at::kDouble)); }
+
   // The mean squared error on a step's batch. Outside a NoGradGuard, also gathers its gradient.
-  double Loss(int64_t step) {
-    double sum = 0;
+  at::Tensor Loss(int64_t step) {
+    const at::Tensor sum = Zero();
     int64_t count = 0;
     const std::vector<int64_t> batch = Batch(problem_, inputs_.samples(), step);
-    ForEachSlice(batch, inputs_.tokens(), [&](std::span<const int64_t> slice) {
-      const at::Tensor target = problem_.target.Gather(slice).flatten(0, 1).to(at::kFloat);
+    ForEachSlice(problem_.ops(), batch, inputs_.tokens(), [&](std::span<const int64_t> slice) {
+      const at::Tensor target = problem_.ops().Activations(target_.Gather(slice));
       const bool whole = RunRows(target.size(0)) == target.size(0);
-      sum += whole ? Descend(inputs_.Load(slice), inputs_.set(), target)
-                   : DescendInRuns(inputs_.Load(slice), target);
+      sum.add_(whole ? Descend(inputs_.Load(slice), inputs_.set(), target)
+                     : DescendInRuns(inputs_.Load(slice), target));
       count += target.numel();
     });
-    TORCH_CHECK(std::isfinite(sum), "the block's output is not finite");
-    return sum / static_cast<double>(count);
+    return sum.div_(count);
   }
 
   // From before `set` to the summed squared error, and back. Overwrites the target.
-  double Descend(Block::State state, int set, const at::Tensor& target) {
-    const RowKernels& kernels = GetRowKernels();
+  at::Tensor Descend(Block::State state, int set, const at::Tensor& target) {
+    const at::Tensor output = block_.Advance(std::move(state), set, block_.set_count()).residual;
     // Later layers see each token normalized, so refining weighs its error by its size. AutoRound
     // does not.
-    const bool relative = !start_.empty();
-    const at::Tensor output = block_.Advance(std::move(state), set, block_.set_count()).residual;
-    std::vector<double> squares(target.size(0));
-    ParallelRows(target.size(0), target.size(1),
-                 [&, y = View(output), e = View(target)](int64_t i) {
-                   float* row = e.Row(i);
-                   const float weight =
-                       relative ? e.columns / (kernels.dot(row, row, e.columns) + 1e-6F) : 1;
-                   squares[i] = weight * kernels.subtract(y.Row(i), row, e.columns, row);
-                   if (relative) kernels.multiply(row, weight, e.columns, row);
-                 });
-    // The error is the loss's gradient but for a constant factor.
+    at::Tensor sum = backend_.TakeError(output, target, /*relative=*/!start_.empty());
     if (output.requires_grad()) output.backward(target);
-    return std::accumulate(squares.begin(), squares.end(), 0.0);
+    return sum;
   }
 
   // A wide MLP's activations for one long sample would take gigabytes.
   int64_t RunRows(int64_t rows) const {
     constexpr int64_t kMostValues = 1 << 24;
-    return MlpRows(rows * block_.sets().back().inputs > kMostValues ? std::min<int64_t>(rows, 1024)
-                                                                    : rows);
+    const bool is_wide =
+        !problem_.ops().on_device() && rows * block_.sets().back().inputs > kMostValues;
+    return MlpRows(is_wide ? std::min<int64_t>(rows, 1024) : rows);
   }
 
   // The same in less memory. A mixer needs whole samples, but an MLP takes a few rows at a time.
-  double DescendInRuns(Block::State state, const at::Tensor& target) {
+  at::Tensor DescendInRuns(Block::State state, const at::Tensor& target) {
     const auto gate_up = std::ranges::find(block_.sets(), LayerSet::kGateUp, &LayerSet::role);
     if (gate_up == block_.sets().end()) return Descend(std::move(state), inputs_.set(), target);
     const int mlp = std::max<int>(inputs_.set(), gate_up - block_.sets().begin());
@@ -174,10 +173,10 @@ class Descent {
     const at::Tensor residual = state.residual.detach().requires_grad_(onward);
     const at::Tensor input = state.input.detach().requires_grad_(onward);
     const int64_t run = RunRows(target.size(0));
-    double sum = 0;
+    at::Tensor sum = Zero();
     for (int64_t first = 0; first < target.size(0); first += run) {
       const auto rows = [&](const at::Tensor& all) { return all.slice(0, first, first + run); };
-      sum += Descend({rows(residual), rows(input), state.tokens}, mlp, rows(target));
+      sum.add_(Descend({rows(residual), rows(input), state.tokens}, mlp, rows(target)));
     }
     if (onward) {
       state.residual.mul(residual.grad()).add(state.input.mul(input.grad())).sum().backward();
@@ -195,7 +194,8 @@ class Descent {
     return tensors;
   }
 
-  void Save(const fs::path& path) const {
+  void Save(const fs::path& path) {
+    Report(/*all=*/true);
     std::map<std::string, at::Tensor> tensors = Parameters();
     tensors.merge(SetTensors(start_));
     tensors[kStepTensor] = at::tensor(step_, at::kLong);
@@ -206,17 +206,21 @@ class Descent {
   void Restore(const fs::path& path) {
     const TensorIndex saved = ReadSafetensorsIndex(path);
     for (const auto& [name, tensor] : Parameters()) tensor.copy_(LoadTensor(saved.at(name)));
-    step_ = ReadValues<int64_t>(saved.at(kStepTensor)).at(0);
+    reported_ = step_ = ReadValues<int64_t>(saved.at(kStepTensor)).at(0);
     first_loss_ = ReadValues<double>(saved.at("first_loss")).at(0);
   }
 
   const TuningProblem& problem_;
   const QuantizedSets& start_;
   Monitor& monitor_;
+  const Backend& backend_;
   Block block_;
   StoredStates inputs_;
+  TensorParts target_;
   std::map<int, TunedSet> sets_;
   int64_t step_ = 0;
+  Readings losses_;
+  int64_t reported_ = 0;
   double first_loss_ = 0;
 };
 

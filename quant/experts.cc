@@ -4,7 +4,9 @@
 
 #include "base/text.h"
 #include "model/cpu/parallel.h"
+#include "model/device.h"
 #include "model/mixture.h"
+#include "model/sizes.h"
 #include "quant/by_rows.h"
 #include "quant/method.h"
 #include "quant/method_description.h"
@@ -13,6 +15,8 @@
 
 namespace quarry {
 namespace {
+
+constexpr size_t kSideBySide = 48;
 
 bool AreFew(const TuningProblem& problem, const std::vector<int64_t>& tokens) {
   return 8 * std::ssize(tokens) < problem.architecture.width;
@@ -38,24 +42,21 @@ void TakeTokens(const std::vector<int64_t>& tokens, bool with_target, const fs::
   const int64_t samples = std::min(problem.hidden.shape()[0], std::ssize(tokens));
   const int64_t length = CeilDiv(std::ssize(tokens), samples);
   const std::vector<int64_t> shape = {samples, length, problem.architecture.width};
-  const TensorFile hidden(folder / "hidden", "hidden", kStoredType, shape);
-  const TensorFile target(folder / "target", "target", kStoredType, shape);
+  const SampleWriter hidden(problem.ops(), folder / "hidden", shape);
+  const SampleWriter target(problem.ops(), folder / "target", shape);
   std::optional<Block> source;
-  if (with_target) {
-    source.emplace(problem.architecture, problem.unit, problem.load, CpuOps(),
-                   problem.product_type);
-  }
-  ForEachSlice(AllSamples(samples), length, [&](std::span<const int64_t> slice) {
+  if (with_target) source = problem.MakeBlock();
+  ForEachSlice(problem.ops(), AllSamples(samples), length, [&](std::span<const int64_t> slice) {
     std::vector<int64_t> rows(slice.size() * length);
     for (size_t i = 0; i < rows.size(); ++i) {
       rows[i] = tokens[(slice.front() * length + i) % tokens.size()];
     }
     const at::Tensor x = all.Gather(rows).unflatten(0, {-1, length});
-    hidden.WriteRows(slice.front(), x);
-    if (source) target.WriteRows(slice.front(), source->Forward(x));
+    hidden.Write(slice.front(), x);
+    if (source) target.Write(slice.front(), source->Forward(x));
   });
-  problem.hidden = problem.clean = TensorParts({hidden.stored()});
-  problem.target = TensorParts({target.stored()});
+  problem.hidden = problem.clean = hidden.samples();
+  problem.target = target.samples();
   problem.batch_size = std::min(problem.batch_size, samples);
 }
 
@@ -87,24 +88,26 @@ void NoteFew(const TuningProblem& problem, const ExpertTokens& taken, Monitor& m
 }  // namespace
 
 ExpertTokens RouteTokens(const TuningProblem& problem) {
-  const Mixture mixture(problem.architecture, problem.unit.block, problem.load, CpuOps(),
+  const Mixture mixture(problem.architecture, problem.unit.block, problem.load, problem.ops(),
                         problem.product_type);
   ExpertTokens taken;
   for (const auto& [set, grid] : problem.grids) taken[set / 2] = {};
   const int64_t tokens = problem.hidden.shape()[1];
-  ForEachSlice(AllSamples(problem.hidden.shape()[0]), tokens, [&](std::span<const int64_t> slice) {
-    const Routing routing = mixture.Route(problem.hidden.Gather(slice));
-    for (auto& [expert, own] : taken) {
-      const at::Tensor rows = routing.rows[expert].add(slice.front() * tokens);
-      own.insert(own.end(), rows.const_data_ptr<int64_t>(),
-                 rows.const_data_ptr<int64_t>() + rows.numel());
-    }
-  });
+  const TensorParts hidden = Streamed(problem.hidden, problem.ops());
+  ForEachSlice(problem.ops(), AllSamples(problem.hidden.shape()[0]), tokens,
+               [&](std::span<const int64_t> slice) {
+                 const Routing routing = mixture.Route(hidden.Gather(slice));
+                 for (auto& [expert, own] : taken) {
+                   const at::Tensor rows = routing.rows[expert].cpu().add(slice.front() * tokens);
+                   own.insert(own.end(), rows.const_data_ptr<int64_t>(),
+                              rows.const_data_ptr<int64_t>() + rows.numel());
+                 }
+               });
   return taken;
 }
 
-QuantizedLayers TuneExperts(std::string_view method, const TuningProblem& problem,
-                            Monitor& monitor) {
+QuantizedLayers TuneExperts(std::string_view method, TuningProblem problem, Monitor& monitor) {
+  problem.hidden = Held(problem.hidden, problem.ops());
   const ExpertTokens taken = RouteTokens(problem);
   NoteFew(problem, taken, monitor);
   // An expert that has a job to itself is large, and saves its own states. Otherwise a state is the
@@ -117,16 +120,34 @@ QuantizedLayers TuneExperts(std::string_view method, const TuningProblem& proble
       layers[name] = ReadQuantizedLayer(index, name);
     }
   }
-  double done = 0;
+  std::vector<int64_t> left;
   for (const auto& [expert, tokens] : taken) {
-    const auto count = static_cast<double>(taken.size());
-    Phase phase(monitor, done / count, (done + 1) / count, {.resumes = alone, .saves = alone});
-    ++done;
     const TuningProblem own = ExpertProblem(problem, expert);
     const int first_set = own.grids.begin()->first;
-    if (layers.contains(LayerSets(own.architecture, own.unit)[first_set].layers[0].name)) continue;
-    layers.merge(TuneExpert(method, own, tokens, phase));
+    if (!layers.contains(LayerSets(own.architecture, own.unit)[first_set].layers[0].name))
+      left.push_back(expert);
+  }
+  // One expert is far too little to keep a device busy.
+  const size_t wave = problem.ops().on_device() && !IsFrugal() ? kSideBySide : 1;
+  for (std::span<const int64_t> rest = left; !rest.empty();) {
+    const auto progress = [&] {
+      return 1 - static_cast<double>(rest.size()) / static_cast<double>(taken.size());
+    };
+    const double from = progress();
+    const std::span<const int64_t> experts = rest.first(std::min(wave, rest.size()));
+    rest = rest.subspan(experts.size());
+    Phase phase(monitor, from, progress(),
+                {.resumes = alone, .saves = alone, .reports = experts.size() == 1});
+    std::vector<QuantizedLayers> results(experts.size());
+    const auto tune = [&](int64_t i) {
+      results[i] =
+          TuneExpert(method, ExpertProblem(problem, experts[i]), taken.at(experts[i]), phase);
+    };
+    experts.size() == 1 ? tune(0)
+                        : ParallelOnDevice(problem.ops().device(), std::ssize(experts), tune);
+    for (QuantizedLayers& result : results) layers.merge(result);
     if (alone) break;
+    monitor.ReportProgress(progress(), std::nullopt);
     monitor.SaveStateIfDue([&](const fs::path& path) { WriteQuantizedLayers(path, layers); });
   }
   return layers;

@@ -16,7 +16,6 @@ ExpertTokens RouteTokens(const TuningProblem& problem);
 //
 // An expert with few tokens gets `refit` without steps, whose damping comes to plain rounding as
 // the tokens run out. Such experts are noted.
-QuantizedLayers TuneExperts(std::string_view method, const TuningProblem& problem,
-                            Monitor& monitor);
+QuantizedLayers TuneExperts(std::string_view method, TuningProblem problem, Monitor& monitor);
 
 }  // namespace quarry

@@ -33,18 +33,23 @@ struct Grid {
   // the zero is one less, and the highest code is not used.
   bool balanced = false;
 
-  int64_t Groups(int64_t inputs) const { return (inputs + group_size - 1) / group_size; }
-  int64_t GroupSize(int64_t group, int64_t inputs) const {
+  constexpr int64_t Groups(int64_t inputs) const { return (inputs + group_size - 1) / group_size; }
+  constexpr int64_t GroupSize(int64_t group, int64_t inputs) const {
     return std::min(group_size, inputs - group * group_size);
   }
 
   // Of an integer grid: the highest code, and the zero if it is symmetric.
-  int top() const { return (1 << bits) - (balanced ? 2 : 1); }
-  int middle() const { return (top() + 1) / 2; }
+  constexpr int top() const { return (1 << bits) - (balanced ? 2 : 1); }
+  constexpr int middle() const { return (top() + 1) / 2; }
 
-  bool is_float() const { return number != Number::kInteger; }
+  constexpr bool is_float() const { return number != Number::kInteger; }
   // Of a float grid.
-  const Minifloat& levels() const { return number == Number::kFp8 ? kE4M3 : kE2M1; }
+  constexpr Minifloat levels() const {
+    // Device code cannot refer to the constants themselves.
+    constexpr Minifloat kWide = kE4M3;
+    constexpr Minifloat kNarrow = kE2M1;
+    return number == Number::kFp8 ? kWide : kNarrow;
+  }
 
   bool operator==(const Grid&) const = default;
 };

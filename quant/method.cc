@@ -24,7 +24,10 @@ QuantizedSets RefitAndRefine(const TuningProblem& problem, Monitor& monitor) {
   const bool refining = state.contains(kStepTensor);
   Phase first(monitor, 0, share, {.resumes = true, .saves = true, .speaks = true});
   Phase second(monitor, share, 1, {.resumes = refining, .saves = true, .speaks = true});
-  return Refine(problem, refining ? LoadSets(state, problem.grids) : Refit(problem, first), second);
+  return Refine(
+      problem,
+      refining ? LoadSets(state, problem.grids, problem.ops().device()) : Refit(problem, first),
+      second);
 }
 
 }  // namespace

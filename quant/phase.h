@@ -13,13 +13,15 @@ class Phase final : public Monitor {
     bool resumes = false;
     bool saves = false;
     bool speaks = false;
+    // Without any right, it may be used from any thread.
+    bool reports = true;
   };
 
   Phase(Monitor& whole, double from, double to, const Rights& rights)
       : whole_(whole), from_(from), to_(to), rights_(rights) {}
 
   void ReportProgress(double fraction, std::optional<double> loss) override {
-    whole_.ReportProgress(std::lerp(from_, to_, fraction), loss);
+    if (rights_.reports) whole_.ReportProgress(std::lerp(from_, to_, fraction), loss);
   }
   void Log(std::string_view line) override {
     if (rights_.speaks) whole_.Log(line);

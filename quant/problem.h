@@ -7,6 +7,7 @@
 #include "base/monitor.h"
 #include "model/block.h"
 #include "model/tensor_io.h"
+#include "quant/backend.h"
 #include "quant/quantized_matrix.h"
 
 namespace quarry {
@@ -18,6 +19,7 @@ struct TuningProblem {
   TensorLoader load;
   // Some rows of the same tensors, as LoadRows gives them. Threads may call it at once.
   std::function<at::Tensor(const std::string& name, int64_t first, int64_t count)> load_rows;
+  const Backend* backend = &CpuBackend();
   at::ScalarType product_type = at::kFloat;
   // By index of LayerSet. The other sets stay in float.
   std::map<int, Grid> grids;
@@ -29,12 +31,15 @@ struct TuningProblem {
   TensorParts target;
 
   // If set, any method but `refit` with steps hands it what leaves the quantized Block, as
-  // AdvanceAsStored computes it, a slice at a time.
+  // AdvanceAsStored computes it, a slice of one of `hidden`'s parts at a time.
   std::function<void(int64_t first_sample, const at::Tensor& rows)> pass_on;
 
   int64_t iterations = 0;
   int64_t batch_size = 0;
   uint64_t seed = 0;
+
+  const Ops& ops() const { return backend->ops(); }
+  Block MakeBlock() const { return {architecture, unit, load, ops(), product_type}; }
 
   // The name of a layer's weight in the source. A tied head's is the embedding.
   std::string WeightName(const Layer& layer) const {

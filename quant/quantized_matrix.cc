@@ -2,11 +2,13 @@
 
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/empty.h>
+#include <ATen/ops/tensor.h>
 
 #include <format>
 
 #include "model/cpu/matmul.h"
 #include "model/cpu/parallel.h"
+#include "model/device.h"
 #include "model/tensor_io.h"
 #include "quant/bit_stream.h"
 #include "quant/cpu/kernels.h"
@@ -14,6 +16,17 @@
 namespace quarry {
 
 at::Tensor QuantizedMatrix::Dequantize() const {
+  if (!codes.is_cpu()) {
+    const at::Tensor values =
+        at::tensor(at::ArrayRef<float>(grid.number == Number::kFp8 ? kE4M3Values : kE2M1Values));
+    const at::Tensor levels =
+        grid.is_float()
+            ? values.to(codes.device()).index_select(0, codes.flatten().to(at::kInt)).view_as(codes)
+            : codes.to(at::kFloat);
+    const at::Tensor groups = InGroups(levels, grid.group_size);
+    groups.sub_(zeros.unsqueeze(2)).mul_(scales.unsqueeze(2));
+    return groups.flatten(1).slice(1, 0, codes.size(1)).contiguous();
+  }
   at::Tensor weights = at::empty(codes.sizes());
   ParallelRows(codes.size(0), codes.size(1), [&, out = View(weights)](int64_t i) {
     GetQuantKernels().decode(grid, View<uint8_t>(codes).Row(i), View(scales).Row(i),
@@ -32,10 +45,13 @@ std::map<std::string, at::Tensor> SetTensors(const QuantizedSets& sets) {
   return tensors;
 }
 
-QuantizedSets LoadSets(const TensorIndex& saved, const std::map<int, Grid>& grids) {
+QuantizedSets LoadSets(const TensorIndex& saved, const std::map<int, Grid>& grids,
+                       at::Device device) {
   QuantizedSets sets;
   for (const std::string& set : QuantizedNames(saved)) {
-    const auto load = [&](const char* suffix) { return LoadTensor(saved.at(set + suffix)); };
+    const auto load = [&](const char* suffix) {
+      return LoadTensor(saved.at(set + suffix)).to(device);
+    };
     sets[std::stoi(set)] = {grids.at(std::stoi(set)), load(".codes"), load(".scales"),
                             load(".zeros")};
   }
@@ -70,13 +86,15 @@ at::Tensor DequantizeRows(const QuantizedLayer& layer, int64_t first, int64_t co
 void CopyRows(const QuantizedMatrix& matrix, int64_t from, QuantizedLayer& layer, int64_t to) {
   const int64_t count = std::min(matrix.codes.size(0) - from, layer.outputs - to);
   const int64_t groups = layer.groups();
-  const auto codes = View<uint8_t>(matrix.codes);
+  const auto own = [&](const at::Tensor& all) { return ToHost(all.narrow(0, from, count)); };
+  const QuantizedMatrix rows{matrix.grid, own(matrix.codes), own(matrix.scales), own(matrix.zeros)};
+  const auto codes = View<uint8_t>(rows.codes);
   ParallelRows(count, layer.inputs, [&](int64_t i) {
-    PackBits(std::span(codes.Row(from + i), layer.inputs), layer.grid.bits,
+    PackBits(std::span(codes.Row(i), layer.inputs), layer.grid.bits,
              &layer.codes[(to + i) * layer.words()]);
   });
-  std::copy_n(View(matrix.scales).Row(from), count * groups, &layer.scales[to * groups]);
-  std::copy_n(View<uint8_t>(matrix.zeros).Row(from), count * groups, &layer.zeros[to * groups]);
+  std::copy_n(View(rows.scales).data, count * groups, &layer.scales[to * groups]);
+  std::copy_n(View<uint8_t>(rows.zeros).data, count * groups, &layer.zeros[to * groups]);
 }
 
 QuantizedLayers ToLayers(const QuantizedSets& matrices, const std::vector<LayerSet>& sets) {

@@ -18,6 +18,10 @@ struct QuantizedMatrix {
 
   // In fp32, which is exact.
   at::Tensor Dequantize() const;
+
+  QuantizedMatrix To(at::Device device) const {
+    return {grid, codes.to(device), scales.to(device), zeros.to(device)};
+  }
 };
 
 // By index of LayerSet.
@@ -25,7 +29,8 @@ using QuantizedSets = std::map<int, QuantizedMatrix>;
 
 // As a saved state holds them, among its other tensors.
 std::map<std::string, at::Tensor> SetTensors(const QuantizedSets& sets);
-QuantizedSets LoadSets(const TensorIndex& saved, const std::map<int, Grid>& grids);
+QuantizedSets LoadSets(const TensorIndex& saved, const std::map<int, Grid>& grids,
+                       at::Device device);
 
 // With the last dimension cut into groups. Zeros fill a short one.
 at::Tensor InGroups(const at::Tensor& values, int64_t group_size);

@@ -46,8 +46,12 @@ void Refinement::Step(const at::Tensor& gradient, int64_t step, int64_t steps,
   const float reach = grid_.bits == 2 ? 2.6F : 2;
   const float stretch = 0.9F / static_cast<float>(1 << grid_.bits);
   const auto rate = static_cast<float>(steps - step) / static_cast<float>(steps * steps);
-  const RefinementRates rates{reach * rate, stretch * rate,
-                              std::max(0.02F, 1 / static_cast<float>(step + 1))};
+  Move(gradient, {reach * rate, stretch * rate, std::max(0.02F, 1 / static_cast<float>(step + 1))},
+       dequantized);
+}
+
+void Refinement::Move(const at::Tensor& gradient, const RefinementRates& rates,
+                      const at::Tensor& dequantized) {
   const QuantKernels& kernels = GetQuantKernels();
   const Matrix levels = View(levels_.flatten(1));
   ParallelRows(levels.rows, levels.columns, [&](int64_t i) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "quant/group.h"
 #include "quant/tunable.h"
 
 namespace quarry {
@@ -8,7 +9,7 @@ namespace quarry {
 // the middle of its cell, so that a code changes only if its gradient stands out from the noise.
 // Signs alone would not do: most gradients are tiny, and would outvote the rare ones that count.
 // Groups that are all zero stay so.
-class Refinement final : public Tunable {
+class Refinement : public Tunable {
  public:
   // On an integer grid.
   explicit Refinement(const QuantizedMatrix& start);
@@ -19,7 +20,11 @@ class Refinement final : public Tunable {
             const at::Tensor& dequantized) override;
   std::map<std::string, at::Tensor> State() const override;
 
- private:
+ protected:
+  // This class's own loops need tensors on the CPU.
+  virtual void Move(const at::Tensor& gradient, const RefinementRates& rates,
+                    const at::Tensor& dequantized);
+
   Grid grid_;
   int64_t inputs_;
   at::Tensor zeros_;

@@ -31,7 +31,14 @@ Rounding::Rounding(const at::Tensor& weight, const Grid& grid)
       weight_(weight.scalar_type() == at::kBFloat16 ? weight : weight.to(at::kFloat)),
       offsets_(weight.new_zeros(weight.sizes(), at::kFloat)),
       ranges_(offsets_.new_empty({weight.size(0), grid.Groups(weight.size(1)), 4})) {
-  ForEachRow([](auto& kernels, int64_t, const RoundingRow& row) { kernels.measure(row); });
+  if (weight.is_cpu()) {
+    ForEachRow([](auto& kernels, int64_t, const RoundingRow& row) { kernels.measure(row); });
+    return;
+  }
+  const auto [low, high] = InGroups(weight_, grid.group_size).aminmax(2);
+  ranges_.fill_(1);
+  ranges_.select(2, 0).copy_(low.clamp_max(0));
+  ranges_.select(2, 1).copy_(high.clamp_min(0));
 }
 
 QuantizedMatrix Rounding::Encode() const {
@@ -58,7 +65,11 @@ void Rounding::Step(const at::Tensor& gradient, int64_t step, int64_t steps,
                     const at::Tensor& dequantized) {
   // AutoRound's rates.
   const double first = (grid_.bits <= 3 && steps >= 1000 ? 2.0 : 1.0) / static_cast<double>(steps);
-  const auto rate = static_cast<float>(first * static_cast<double>(steps - step) / steps);
+  Move(gradient, static_cast<float>(first * static_cast<double>(steps - step) / steps),
+       dequantized);
+}
+
+void Rounding::Move(const at::Tensor& gradient, float rate, const at::Tensor& dequantized) {
   ForEachRow([rate, slopes = View(gradient), out = View(dequantized)](auto& kernels, int64_t i,
                                                                       const RoundingRow& row) {
     kernels.sign_step(row, slopes.Row(i), rate, out.Row(i));

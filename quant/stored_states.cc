@@ -1,63 +1,121 @@
 #include "quant/stored_states.h"
 
+#include <ATen/ops/empty.h>
+
 #include <numeric>
 
+#include "model/device.h"
 #include "model/sizes.h"
 
 namespace quarry {
 
 Block::State AdvanceAsStored(const Block& block, Block::State state, int first, int end) {
-  const auto round = [](const at::Tensor& x) { return x.to(kStoredType).to(at::kFloat); };
+  const auto round = [](const at::Tensor& x) { return x.to(kStoredType).to(x.scalar_type()); };
   for (int set = first; set < end; ++set) {
-    if (set > first) state = {round(state.residual), round(state.input), state.tokens};
+    if (set > first && !block.ops().on_device()) {
+      state = {round(state.residual), round(state.input), state.tokens};
+    } else if (set > first && !block.sets()[set].norm_before.empty() &&
+               state.residual.scalar_type() != kStoredType) {
+      state = block.Begin(round(state.residual).unflatten(0, {-1, state.tokens}), set);
+    }
     state = block.Advance(std::move(state), set, set + 1);
   }
   return state;
+}
+
+TensorParts Streamed(const TensorParts& samples, const Ops& ops) {
+  return ops.on_device() ? samples.StreamedTo(ops.device()) : samples;
+}
+
+TensorParts Held(const TensorParts& samples, const Ops& ops) {
+  return ops.on_device() ? samples.HeldOn(ops.device()) : samples;
+}
+
+SampleWriter::SampleWriter(const Ops& ops, const fs::path& path, const std::vector<int64_t>& shape)
+    : ops_(ops) {
+  const uint64_t bytes = c10::multiply_integers(shape) * c10::elementSize(kStoredType);
+  if (ops.on_device() && IsWorthHolding(bytes, ops.device())) {
+    held_ = at::empty(shape, ops.options(kStoredType));
+  } else {
+    file_.emplace(path, "samples", kStoredType, shape);
+  }
+}
+
+void SampleWriter::Write(int64_t first, const at::Tensor& values) const {
+  if (file_) return file_->WriteRows(first, values);
+  held_.flatten().narrow(0, first * held_.stride(0), values.numel()).copy_(values.flatten());
+}
+
+TensorParts SampleWriter::samples() const {
+  return file_ ? Streamed(TensorParts({file_->stored()}), ops_) : TensorParts(held_);
 }
 
 StoredStates::StoredStates(const Block& block, TensorParts inputs)
     : block_(&block), residual_(std::move(inputs)) {}
 
 void StoredStates::AdvanceTo(int set, const fs::path& folder) {
-  if (set == set_) return;
-  auto files = std::make_unique<TempFolder>(folder);
-  const TensorFile input(files->path() / "input", "input", kStoredType,
-                         {samples(), tokens(), block_->sets()[set].inputs});
-  std::optional<TensorFile> residual;
-  if (std::ranges::any_of(std::span(block_->sets()).subspan(set_, set - set_),
-                          &LayerSet::adds_to_residual)) {
-    residual.emplace(files->path() / "residual", "residual", kStoredType, residual_.shape());
+  const Ops& ops = block_->ops();
+  const std::vector<LayerSet>& sets = block_->sets();
+  set_ = stored_set_;
+  int stored = set;
+  while (ops.on_device() && sets[stored].norm_before.empty()) --stored;
+  if (stored > set_) {
+    auto files = std::make_unique<TempFolder>(folder);
+    std::optional<SampleWriter> input;
+    std::optional<SampleWriter> residual;
+    if (!ops.on_device()) {
+      input.emplace(ops, files->path() / "input",
+                    std::vector{samples(), tokens(), sets[set].inputs});
+    }
+    if (std::ranges::any_of(std::span(sets).subspan(set_, stored - set_),
+                            &LayerSet::adds_to_residual)) {
+      residual.emplace(ops, files->path() / "residual", residual_.shape());
+    }
+    ForEachSlice(ops, AllSamples(samples()), tokens(), [&](std::span<const int64_t> slice) {
+      const Block::State state = AdvanceAsStored(*block_, Load(slice), set_, stored);
+      if (input) input->Write(slice.front(), state.input);
+      if (residual) residual->Write(slice.front(), state.residual);
+    });
+    if (HasInputs()) fs::remove(input_.parts().front().path);
+    stored_set_ = stored;
+    if (input) input_ = input->samples();
+    if (residual) residual_ = residual->samples();
+    if (residual) files_.clear();
+    files_.push_back(std::move(files));
   }
-  ForEachSlice(AllSamples(samples()), tokens(), [&](std::span<const int64_t> slice) {
-    const Block::State state = AdvanceAsStored(*block_, Load(slice), set_, set);
-    input.WriteRows(slice.front(), state.input);
-    if (residual) residual->WriteRows(slice.front(), state.residual);
-  });
-  if (set_ > 0) fs::remove(input_.parts().front().path);
   set_ = set;
-  input_ = TensorParts({input.stored()});
-  if (residual) residual_ = TensorParts({residual->stored()});
-  if (residual) files_.clear();
-  files_.push_back(std::move(files));
 }
 
 Block::State StoredStates::Load(std::span<const int64_t> samples) const {
-  if (set_ == 0) return block_->Begin(residual_.Gather(samples));
-  return {LoadResidual(samples), LoadInput(samples), tokens()};
+  if (HasInputs()) return {LoadResidual(samples), LoadInput(samples), tokens()};
+  return AdvanceAsStored(*block_, block_->Begin(residual_.Gather(samples), stored_set_),
+                         stored_set_, set_);
+}
+
+void StoredStates::PassOn(const TensorParts& inputs,
+                          const std::function<void(int64_t, const at::Tensor&)>& take) const {
+  const std::vector<int64_t> all = AllSamples(samples());
+  std::span<const int64_t> left = all;
+  for (const StoredTensor& part : inputs.parts()) {
+    ForEachSlice(block_->ops(), left.first(part.type.shape[0]), tokens(), [&](auto slice) {
+      take(slice.front(),
+           AdvanceAsStored(*block_, Load(slice), set_, block_->set_count()).residual);
+    });
+    left = left.subspan(part.type.shape[0]);
+  }
 }
 
 at::Tensor StoredStates::LoadResidual(std::span<const int64_t> samples) const {
-  return residual_.Gather(samples).flatten(0, 1).to(at::kFloat);
+  return block_->ops().Activations(residual_.Gather(samples));
 }
 
 at::Tensor StoredStates::LoadInput(std::span<const int64_t> samples) const {
-  if (set_ == 0) return Load(samples).input;
-  return input_.Gather(samples).flatten(0, 1).to(at::kFloat);
+  return HasInputs() ? block_->ops().Activations(input_.Gather(samples)) : Load(samples).input;
 }
 
-void ForEachSlice(std::span<const int64_t> samples, int64_t tokens,
+void ForEachSlice(const Ops& ops, std::span<const int64_t> samples, int64_t tokens,
                   const std::function<void(std::span<const int64_t>)>& visit) {
-  const size_t size = SliceSamples(tokens);
+  const size_t size = SliceSamples(tokens, ops.on_device());
   for (size_t first = 0; first < samples.size(); first += size) {
     visit(samples.subspan(first, std::min(size, samples.size() - first)));
   }

@@ -15,8 +15,29 @@ inline constexpr at::ScalarType kStoredType = at::kBFloat16;
 // the same bits wherever it was stopped.
 Block::State AdvanceAsStored(const Block& block, Block::State state, int first, int end);
 
+// For `ops` to read once, or again and again.
+TensorParts Streamed(const TensorParts& samples, const Ops& ops);
+TensorParts Held(const TensorParts& samples, const Ops& ops);
+
+// Gathers [samples, tokens, width] in kStoredType, for `ops` to read again and again.
+class SampleWriter {
+ public:
+  // It may use a file at `path`.
+  SampleWriter(const Ops& ops, const fs::path& path, const std::vector<int64_t>& shape);
+
+  // Whole samples, in any shape.
+  void Write(int64_t first, const at::Tensor& values) const;
+  TensorParts samples() const;
+
+ private:
+  const Ops& ops_;
+  at::Tensor held_;
+  std::optional<TensorFile> file_;
+};
+
 // Every sample's Block::State before one layer set. They lie on disk, so memory does not grow with
-// the number of samples.
+// the number of samples. A device keeps the residual stream alone, in its own memory if there is
+// room to spare: it computes a wide input sooner than it could fetch it.
 class StoredStates {
  public:
   // Before the first set: the block's inputs, [samples, tokens, width].
@@ -26,26 +47,38 @@ class StoredStates {
   // `folder`.
   void AdvanceTo(int set, const fs::path& folder);
 
+  // For states that are loaded again and again.
+  void Hold() { residual_ = Held(residual_, block_->ops()); }
+
   Block::State Load(std::span<const int64_t> samples) const;
-  // One of its tensors alone.
+  // Hands over what leaves the block, a slice of one of `inputs`' parts at a time.
+  void PassOn(const TensorParts& inputs,
+              const std::function<void(int64_t, const at::Tensor&)>& take) const;
+  // One of Load's tensors alone.
   at::Tensor LoadResidual(std::span<const int64_t> samples) const;
   at::Tensor LoadInput(std::span<const int64_t> samples) const;
 
   int set() const { return set_; }
+  // Loading needs the block's sets from this one on.
+  int stored_set() const { return stored_set_; }
+  const TensorParts& residual() const { return residual_; }
   int64_t samples() const { return residual_.shape()[0]; }
   int64_t tokens() const { return residual_.shape()[1]; }
 
  private:
+  bool HasInputs() const { return stored_set_ > 0 && !block_->ops().on_device(); }
+
   const Block* block_;
   int set_ = 0;
+  int stored_set_ = 0;
   TensorParts residual_;
-  // Unused before the first set.
+  // Unused before the first set, and on a device.
   TensorParts input_;
   std::vector<std::unique_ptr<TempFolder>> files_;
 };
 
 // Calls `visit` with each slice of `samples`.
-void ForEachSlice(std::span<const int64_t> samples, int64_t tokens,
+void ForEachSlice(const Ops& ops, std::span<const int64_t> samples, int64_t tokens,
                   const std::function<void(std::span<const int64_t>)>& visit);
 
 // 0, 1, 2 and so on.

@@ -1,6 +1,7 @@
 quarry_test(numeric_test SOURCES unit/kernels_test.cc unit/methods_test.cc unit/ops_test.cc
                                  unit/solve_test.cc
                          LINKS quarry_quant)
+quarry_test(device_test SOURCES unit/device_test.cc LINKS quarry_quant)
 
 if(QUARRY_STANDALONE)
   return()

@@ -7,12 +7,6 @@
 #include "stages/messages.h"
 
 namespace quarry {
-namespace {
-
-// A tune job takes experts of about this many weights, or one.
-constexpr int64_t kJobWeights = 1 << 27;
-
-}  // namespace
 
 TuningPlanner::TuningPlanner(const proto::Recipe& recipe, SourceModel& model, PassPlanner& passes,
                              JobGraph& graph, const std::vector<std::string>& checks, Parts tokens)
@@ -90,12 +84,7 @@ std::vector<LayerGrids> TuningPlanner::CutLayers(const ResolvedOutput& output,
   if (Encodes(output) && !output.method->weighs) return {};
   const Architecture& a = architecture_;
   const std::vector<LayerSet> sets = LayerSets(a, unit);
-  int64_t jobs = 1;
-  if (unit.span == Unit::kExperts) {
-    jobs =
-        std::min(a.experts.count,
-                 1 + a.experts.count * UnitWeights(a, {unit.block, Unit::kExpert}) / kJobWeights);
-  }
+  const int64_t jobs = unit.span == Unit::kExperts ? ExpertJobs(a, unit.block) : 1;
   // The shared expert has one more, as it takes every token.
   std::vector<LayerGrids> cut(jobs + 1);
   for (int64_t set = 0; set < std::ssize(sets); ++set) {

@@ -75,6 +75,8 @@ at::Tensor ConvolutionGradient(const at::Tensor& x, const Matrix& taps, int64_t 
 
 class Cpu final : public Ops {
  public:
+  Cpu() : Ops(at::kCPU, at::kFloat, /*on_device=*/false) {}
+
   at::Tensor Linear(const at::Tensor& x, const at::Tensor& weight) const override {
     return Differentiable(x, Multiply(x, weight.t()),
                           [=](const at::Tensor& gradient) { return Multiply(gradient, weight); });

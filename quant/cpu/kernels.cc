@@ -166,8 +166,6 @@ void SignStep(const RoundingRow& row, const float* gradient, float rate, float* 
 
 void RefineStep(const RefinedRow& row, const float* gradient, const RefinementRates& rates,
                 float* dequantized) {
-  constexpr float kCell = 0.499F;
-  constexpr float kTiny = 1e-30F;
   for (int64_t g = 0, start = 0; start < row.size; ++g, start += row.grid.group_size) {
     const int64_t size = row.grid.GroupSize(g, row.size);
     float* levels = row.levels + start;
@@ -177,20 +175,18 @@ void RefineStep(const RefinedRow& row, const float* gradient, const RefinementRa
     Walk(size, [&](auto at) HWY_ATTR {
       by_scale = hn::MulAdd(at.Load(gradient + start), hn::Round(at.Load(levels)), by_scale);
     });
-    const float pull = Sum(by_scale) * scale;
-    row.scale_squares[g] = std::lerp(row.scale_squares[g], pull * pull + kTiny, rates.forgetting);
-    scale *= 1 - rates.scale * pull / std::sqrt(row.scale_squares[g]);
+    StepScale(Sum(by_scale), rates, scale, row.scale_squares[g]);
 
     const Vec stride = Splat(std::copysign(rates.level, scale));
     const Vec stored = Splat(RoundToHalf(scale));
     Walk(size, [&](auto at) HWY_ATTR {
       const Vec slope = at.Load(gradient + start);
       const Vec old = at.Load(squares);
-      const Vec square = hn::MulAdd(hn::Sub(hn::MulAdd(slope, slope, Splat(kTiny)), old),
+      const Vec square = hn::MulAdd(hn::Sub(hn::MulAdd(slope, slope, Splat(kTinySquare)), old),
                                     Splat(rates.forgetting), old);
       const Vec moved = hn::NegMulAdd(stride, hn::Div(slope, hn::Sqrt(square)), at.Load(levels));
       const Vec level =
-          hn::Clamp(moved, Splat(row.lowest[g] - kCell), Splat(row.highest[g] + kCell));
+          hn::Clamp(moved, Splat(row.lowest[g] - kHalfCell), Splat(row.highest[g] + kHalfCell));
       at.Store(square, squares);
       at.Store(level, levels);
       at.Store(hn::Mul(hn::Round(level), stored), dequantized + start);

@@ -31,14 +31,6 @@ struct RefinedRow {
   const float* highest;
 };
 
-struct RefinementRates {
-  // For a gradient of the usual size: in levels, and as a share of the scale.
-  float level;
-  float scale;
-  // The new gradient's share in the mean squares.
-  float forgetting;
-};
-
 // Rows that are rounded side by side, one to a lane.
 inline constexpr int64_t kSolvedRows = 64;
 

@@ -1,15 +1,17 @@
 #include "quant/solve/factor.h"
 
 #include <ATen/Parallel.h>
+#include <ATen/ops/gather.h>
 #include <ATen/ops/linalg_cholesky_ex.h>
 #include <ATen/ops/linalg_solve_triangular.h>
 
-#include "model/cpu/matmul.h"
 #include "model/cpu/parallel.h"
 #include "quant/quantized_matrix.h"
 
 namespace quarry {
 namespace {
+
+constexpr int64_t kBand = 256;
 
 // LAPACK's sums depend on its number of threads.
 class OneThread {
@@ -25,9 +27,21 @@ class OneThread {
 
 // Undefined if the matrix cannot be factored.
 at::Tensor Cholesky(const at::Tensor& matrix) {
-  const OneThread one_thread;
+  std::optional<OneThread> one_thread;
+  if (matrix.is_cpu() && at::get_num_threads() > 1) one_thread.emplace();
   const auto [lower, failure] = at::linalg_cholesky_ex(matrix);
   return failure.item<int>() == 0 ? lower : at::Tensor();
+}
+
+void Mirror(const at::Tensor& matrix) {
+  for (int64_t first = 0; first < matrix.size(0); first += kBand) {
+    const at::Tensor rows = matrix.slice(0, first, first + kBand);
+    const at::Tensor corner = rows.slice(1, first, first + kBand);
+    corner.copy_(corner.tril().add(corner.tril(-1).t()));
+    matrix.slice(0, 0, first)
+        .slice(1, first, first + kBand)
+        .copy_(rows.slice(1, 0, first).t().contiguous());
+  }
 }
 
 at::Tensor Falling(const at::Tensor& values) {
@@ -53,44 +67,45 @@ Factor::Factor(const at::Tensor& hessian, int64_t group_size, double damping)
   // By the median, because a few inputs can be thousands of times as strong as the rest. The other
   // terms cover inputs that are mostly or wholly dead.
   const at::Tensor typical = strength.median().add(strength.mean(), 1e-4).add(1e-20);
-  const int64_t size = hessian.size(0);
-  // These matrices can take gigabytes, so the result's place first holds what is factored.
-  feedback_ = hessian.new_empty(hessian.sizes());
-  const Matrix own = View(feedback_);
+  Mirror(hessian);
+  // These matrices can take gigabytes, so no more than two others exist at a time.
   at::Tensor lower;
   for (;; damping_ *= 10) {
-    const int64_t* from = backward.const_data_ptr<int64_t>();
-    ParallelRows(size, size, [&, sums = View(hessian)](int64_t i) {
-      std::fill_n(own.Row(i), i, 0.0F);
-      for (int64_t j = i; j < size; ++j) {
-        own.Row(i)[j] = sums.Row(std::max(from[i], from[j]))[std::min(from[i], from[j])];
-      }
-    });
-    feedback_.diagonal().add_(strength.mul(0.01).add(typical), damping_);
-    lower = Cholesky(feedback_.t());
+    const at::Tensor ordered = hessian.new_empty(hessian.sizes());
+    for (int64_t first = 0; first < hessian.size(0); first += kBand) {
+      at::Tensor band = ordered.slice(0, first, first + kBand);
+      at::gather_out(band, hessian.index_select(0, backward.slice(0, first, first + kBand)), 1,
+                     backward.expand_as(band));
+    }
+    ordered.diagonal().add_(strength.mul(0.01).add(typical), damping_);
+    lower = Cholesky(ordered.t());
     if (lower.defined()) break;
   }
-  importance_ = lower.diagonal().square().flip(0);
-  const at::Tensor upper = lower.t().contiguous();
-  ParallelRows(size, size, [&, rows = View(upper)](int64_t i) {
-    const float* from = rows.Row(size - 1 - i);
-    for (int64_t j = 0; j < size; ++j) own.Row(i)[j] = from[size - 1 - j] / from[size - 1 - i];
-  });
+  const at::Tensor roots = lower.diagonal().flip(0);
+  importance_ = roots.square();
+  feedback_ = lower.t().flip({0, 1}).contiguous().div_(roots.unsqueeze(1));
+}
+
+Factor Factor::OnHost() const {
+  Factor copy = *this;
+  for (at::Tensor* own : {&copy.order_, &copy.feedback_, &copy.importance_}) *own = own->cpu();
+  return copy;
 }
 
 at::Tensor Factor::Solve(const at::Tensor& rows) const {
   // In `order_`, the Hessian is feedbackᵀ * diag(importance) * feedback.
+  const auto divide = [](const at::Tensor& x, const at::Tensor& triangle, bool upper) {
+    return at::linalg_solve_triangular(triangle, x, upper, /*left=*/false, /*unitriangular=*/true);
+  };
+  const auto solve = [&, back = order_.argsort()](const at::Tensor& part) {
+    const at::Tensor half = divide(part.index_select(1, order_), feedback_, false);
+    return divide(half.div_(importance_), feedback_.t(), true).index_select(1, back);
+  };
+  if (!rows.is_cpu()) return solve(rows);
   at::Tensor result = rows.new_empty(rows.sizes());
-  const auto parts = rows.split(256);
-  const auto results = result.split(256);
-  ParallelFor(std::ssize(parts), [&](int64_t i) {
-    const auto divide = [](const at::Tensor& x, const at::Tensor& triangle, bool upper) {
-      return at::linalg_solve_triangular(triangle, x, upper, /*left=*/false,
-                                         /*unitriangular=*/true);
-    };
-    const at::Tensor half = divide(parts[i].index_select(1, order_), feedback_, false);
-    results[i].index_copy_(1, order_, divide(half.div_(importance_), feedback_.t(), true));
-  });
+  const auto parts = rows.split(kBand);
+  const auto results = result.split(kBand);
+  ParallelFor(std::ssize(parts), [&](int64_t i) { results[i].copy_(solve(parts[i])); });
   return result;
 }
 

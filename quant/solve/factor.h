@@ -12,7 +12,8 @@ namespace quarry {
 class Factor {
  public:
   // Strong inputs go first, while there are many left to make up for them. With a `group_size`, a
-  // group's columns stay together; with 0 they need not. Only the Hessian's lower triangle is read.
+  // group's columns stay together; with 0 they need not. Only the Hessian's lower triangle is read,
+  // and the upper one is overwritten.
   Factor(const at::Tensor& hessian, int64_t group_size, double damping);
 
   // Column indices. The other two are in this order.
@@ -25,6 +26,8 @@ class Factor {
 
   // rows * Hessian⁻¹, in the columns' own order.
   at::Tensor Solve(const at::Tensor& rows) const;
+
+  Factor OnHost() const;
 
  private:
   at::Tensor order_;

@@ -10,7 +10,7 @@ namespace quarry {
 // head can make up for each other as a row's columns do.
 
 // The Hessian of the attention layer's output error in each head of a mixer's input, from a few
-// samples: [heads, head width, head width], but for a factor.
+// samples: [heads, head width, head width] on the CPU, but for a factor.
 at::Tensor HeadHessians(const TuningProblem& problem, Block block);
 
 // Rounds `weight` a few rows of each head at a time, through `round(the rows' indices, their

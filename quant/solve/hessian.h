@@ -7,9 +7,6 @@
 
 namespace quarry {
 
-// hessian += xᵀ * x, on and below the diagonal.
-void AddToHessian(const at::Tensor& x, const at::Tensor& hessian);
-
 // Damps a layer's Hessian by how few `tokens` it has, and notes if they leave it singular.
 Factor FactorFor(const std::string& layer, const at::Tensor& hessian, int64_t tokens,
                  int64_t group_size, Monitor& monitor);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <numbers>
 #include <numeric>
 #include <span>
 #include <vector>
@@ -10,6 +9,7 @@
 #include "model/cpu/matmul.h"
 #include "model/cpu/parallel.h"
 #include "quant/cpu/kernels.h"
+#include "quant/solve/candidates.h"
 
 namespace quarry {
 namespace {
@@ -31,37 +31,6 @@ struct Grids {
   Lines lowest;
   Lines highest;
 };
-
-struct Shares {
-  float low;
-  float high;
-};
-
-// Float grids have few scales to choose from.
-int Candidates(const Grid& grid, int for_integers) {
-  if (!grid.is_float()) return for_integers;
-  return grid.number == Number::kNvfp4 ? 12 : grid.number == Number::kMxfp4 ? 3 : 1;
-}
-
-// How much of a group's extremes candidate `index` of `count` spans. The fewer the levels, the more
-// clipping can pay.
-Shares Candidate(const Grid& grid, int index, int count) {
-  if (grid.is_float()) {
-    // The top levels of E2M1 are far apart, so leaving them unused can pay too.
-    const float share = grid.number == Number::kNvfp4 ? 0.8F + 0.07F * static_cast<float>(index)
-                                                      : std::array{1.0F, 2.0F, 0.5F}.at(index);
-    return {share, share};
-  }
-  const float least = grid.bits == 2   ? 0.45F
-                      : grid.bits == 3 ? 0.65F
-                      : grid.bits == 4 ? 0.8F
-                                       : 0.98F;
-  constexpr float kMost = 1.1F;
-  const float along = (static_cast<float>(index) + 0.5F) / static_cast<float>(count);
-  // Multiples of the golden ratio spread the second share evenly against the first.
-  const float across = std::fmod(static_cast<float>(index) * std::numbers::phi_v<float>, 1.0F);
-  return {std::lerp(least, kMost, along), std::lerp(least, kMost, grid.symmetric ? along : across)};
-}
 
 // One task: kSolvedRows rows, held column by column in the factor's order.
 class RowTile {
@@ -88,7 +57,7 @@ class RowTile {
     }
   }
 
-  void RoundOnFixedGrids(int candidates) {
+  void RoundOnFixedGrids(std::span<const Shares> candidates) {
     const int64_t size = grid_.group_size;
     std::vector<std::vector<int64_t>> members(scales_.columns);
     for (int64_t k = 0; k < std::ssize(order_); ++k) members[order_[k] / size].push_back(k);
@@ -120,7 +89,7 @@ class RowTile {
     }
   }
 
-  void RoundOnSearchedGrids(int candidates) {
+  void RoundOnSearchedGrids(std::span<const Shares> candidates) {
     for (int64_t first = 0; first < std::ssize(order_); first += run_) {
       const int64_t group = order_[first] / grid_.group_size;
       run_ = grid_.GroupSize(group, std::ssize(order_));
@@ -164,7 +133,7 @@ class RowTile {
   }
 
   // Finds and records each row's best grid for the present values, which are those of `group`.
-  Grids Search(const ColumnRun& run, int64_t group, int candidates) {
+  Grids Search(const ColumnRun& run, int64_t group, std::span<const Shares> candidates) {
     std::array<GroupRange, kSolvedRows> ranges{};
     std::array<bool, kSolvedRows> stays_zero{};
     for (int64_t row = 0; row < rows_; ++row) {
@@ -180,8 +149,8 @@ class RowTile {
     std::array<GroupGrid, kSolvedRows> tried{};
     std::array<GroupGrid, kSolvedRows> best{};
     Line least{};
-    for (int index = 0; index < candidates; ++index) {
-      const Shares shares = Candidate(grid_, index, candidates);
+    for (size_t index = 0; index < candidates.size(); ++index) {
+      const Shares shares = candidates[index];
       for (int64_t row = 0; row < kSolvedRows; ++row) {
         tried[row] = FitGroup({ranges[row].low, ranges[row].high, shares.low, shares.high}, grid_);
         grids.Set(0, row, tried[row], stays_zero[row]);
@@ -247,12 +216,12 @@ QuantizedMatrix SolveTiles(const at::Tensor& weight, const at::Tensor& source, c
 QuantizedMatrix RoundOnFixedGrids(const at::Tensor& weight, const Grid& grid,
                                   const Factor& factor) {
   return SolveTiles(weight, weight, grid, factor,
-                    [&](RowTile& tile) { tile.RoundOnFixedGrids(Candidates(grid, 16)); });
+                    [&](RowTile& tile) { tile.RoundOnFixedGrids(FewCandidates(grid)); });
 }
 
 QuantizedMatrix RoundOnSearchedGrids(const at::Tensor& weight, const at::Tensor& source,
                                      const Grid& grid, const Factor& factor) {
-  const int candidates = Candidates(grid, 64);
+  const std::vector<Shares> candidates = AllCandidates(grid);
   return SolveTiles(weight, source, grid, factor, [&](RowTile& tile) {
     SearchedGroup(grid) > 0 ? tile.RoundOnSearchedGrids(candidates)
                             : tile.RoundOnFixedGrids(candidates);

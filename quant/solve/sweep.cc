@@ -3,8 +3,6 @@
 #include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros.h>
 
-#include "model/cpu/matmul.h"
-#include "quant/cpu/byte_product.h"
 #include "quant/solve/heads.h"
 #include "quant/solve/hessian.h"
 #include "quant/solve/round_matrix.h"
@@ -19,10 +17,13 @@ class Sweep {
       : problem_(problem),
         monitor_(monitor),
         refit_(refit),
-        source_(problem.architecture, problem.unit, problem.load, CpuOps(), problem.product_type),
+        ops_(problem.ops()),
+        source_(problem.MakeBlock()),
         block_(source_),
-        clean_(source_, problem.clean),
-        actual_(block_, problem.hidden) {}
+        actual_(block_, Held(problem.hidden, ops_)),
+        clean_(problem.clean.IsSame(problem.hidden)
+                   ? StoredStates(source_, actual_.residual())
+                   : StoredStates(source_, Held(problem.clean, ops_))) {}
 
   QuantizedSets Run() {
     if (const auto saved = monitor_.saved_state()) Restore(*saved);
@@ -35,7 +36,7 @@ class Sweep {
       }
       block_.SetWeight(set, solved_[set].Dequantize());
     }
-    if (problem_.pass_on) PassOn();
+    if (problem_.pass_on) actual_.PassOn(problem_.hidden, problem_.pass_on);
     return std::move(solved_);
   }
 
@@ -47,8 +48,8 @@ class Sweep {
 
   // There is nothing to undo before the first quantized set of a chain.
   bool Fits(int set) const {
-    return refit_ && (set != problem_.grids.begin()->first ||
-                      problem_.hidden.parts()[0].path != problem_.clean.parts()[0].path);
+    return refit_ &&
+           (set != problem_.grids.begin()->first || !problem_.hidden.IsSame(problem_.clean));
   }
 
   void GatherSums(int set) {
@@ -56,21 +57,21 @@ class Sweep {
     // The last set's target is the block's.
     const int compared = set + (AddsToResidual(set) ? 1 : 0);
     if (Fits(set) && compared < block_.set_count()) clean_.AdvanceTo(compared, monitor_.scratch());
-    for (int passed = 0; passed < clean_.set(); ++passed) source_.SetProduct(passed, nullptr);
+    for (int passed = 0; passed < clean_.stored_set(); ++passed)
+      source_.SetProduct(passed, nullptr);
     if (summed_ == 0) {
       const int64_t shortfalls = AddsToResidual(set) ? layers.outputs() : layers.inputs;
-      hessian_ = at::zeros({layers.inputs, layers.inputs});
-      cross_ = at::zeros({Fits(set) ? shortfalls : 0, layers.inputs});
+      hessian_ = at::zeros({layers.inputs, layers.inputs}, ops_.options());
+      cross_ = at::zeros({Fits(set) ? shortfalls : 0, layers.inputs}, ops_.options());
     }
     const std::vector<int64_t> samples = AllSamples(actual_.samples());
-    ForEachSlice(std::span(samples).subspan(summed_), actual_.tokens(), [&](auto slice) {
+    ForEachSlice(ops_, std::span(samples).subspan(summed_), actual_.tokens(), [&](auto slice) {
       const at::Tensor input = actual_.LoadInput(slice);
       if (Fits(set)) {
-        const at::Tensor shortfall = Shortfall(set, input, slice);
-        ByteRows(shortfall, ChannelSteps(shortfall, actual_.tokens()))
-            .TransposedTimes(input, cross_, /*add=*/true);
+        problem_.backend->AddProducts(Shortfall(set, input, slice), input, actual_.tokens(),
+                                      cross_);
       }
-      AddToHessian(input, hessian_);
+      problem_.backend->AddToHessian(input, hessian_);
       summed_ += std::ssize(slice);
       const double part = static_cast<double>(summed_) / static_cast<double>(samples.size());
       monitor_.ReportProgress((std::ssize(solved_) + part) / std::ssize(problem_.grids),
@@ -85,17 +86,9 @@ class Sweep {
     if (!AddsToResidual(set)) return clean_.LoadInput(slice).sub_(input);
     const at::Tensor wanted = set + 1 < block_.set_count()
                                   ? clean_.LoadResidual(slice)
-                                  : problem_.target.Gather(slice).flatten(0, 1).to(at::kFloat);
+                                  : ops_.Activations(Streamed(problem_.target, ops_).Gather(slice));
     const Block::State state{actual_.LoadResidual(slice), input, actual_.tokens()};
     return wanted.sub_(block_.Advance(state, set, set + 1).residual);
-  }
-
-  void PassOn() const {
-    ForEachSlice(AllSamples(actual_.samples()), actual_.tokens(), [&](auto slice) {
-      const Block::State state =
-          AdvanceAsStored(block_, actual_.Load(slice), actual_.set(), block_.set_count());
-      problem_.pass_on(slice.front(), state.residual);
-    });
   }
 
   QuantizedMatrix Solve(int set, const Grid& grid) {
@@ -105,20 +98,22 @@ class Sweep {
     const Factor factor =
         FactorFor(layers.layers.front().name, std::exchange(hessian_, {}),
                   actual_.samples() * actual_.tokens(), refit_ ? SearchedGroup(grid) : 0, monitor_);
-    const at::Tensor weight = LoadMatrix(layers, problem_.load);
-    if (!refit_) return RoundOnFixedGrids(weight, grid, factor);
+    const at::Tensor weight = LoadMatrix(layers, problem_.load, ops_.options());
+    const Backend& backend = *problem_.backend;
+    if (!refit_) return backend.RoundOnFixedGrids(weight, grid, factor);
     at::Tensor fitted = weight;
     if (Fits(set)) {
       const at::Tensor change = factor.Solve(std::exchange(cross_, {}));
-      fitted = (AddsToResidual(set) ? change : Multiply(weight, change)).add_(weight);
+      fitted =
+          (AddsToResidual(set) ? change : ops_.exact().Linear(weight, change.t())).add_(weight);
     }
     if (layers.role != LayerSet::kIntoMixer) {
-      return RoundOnSearchedGrids(fitted, weight, grid, factor);
+      return backend.RoundOnSearchedGrids(fitted, weight, grid, factor);
     }
     return RoundByHeads(fitted, grid, HeadHessians(problem_, source_),
                         [&](const at::Tensor& rows, const at::Tensor& values) {
-                          return RoundOnSearchedGrids(values, weight.index_select(0, rows), grid,
-                                                      factor);
+                          return backend.RoundOnSearchedGrids(values, weight.index_select(0, rows),
+                                                              grid, factor);
                         });
   }
 
@@ -131,20 +126,21 @@ class Sweep {
 
   void Restore(const fs::path& path) {
     const TensorIndex saved = ReadSafetensorsIndex(path);
-    solved_ = LoadSets(saved, problem_.grids);
-    hessian_ = LoadTensor(saved.at("hessian"));
-    cross_ = LoadTensor(saved.at("cross"));
+    solved_ = LoadSets(saved, problem_.grids, ops_.device());
+    hessian_ = LoadTensor(saved.at("hessian")).to(ops_.device());
+    cross_ = LoadTensor(saved.at("cross")).to(ops_.device());
     summed_ = ReadValues<int64_t>(saved.at("summed")).at(0);
   }
 
   const TuningProblem& problem_;
   Monitor& monitor_;
   bool refit_;
+  const Ops& ops_;
   Block source_;
   // With the sets that have been solved in place of the source's.
   Block block_;
-  StoredStates clean_;
   StoredStates actual_;
+  StoredStates clean_;
   QuantizedSets solved_;
   // For the set in hand, over its first `summed_` samples: inputᵀ * input and shortfallᵀ * input.
   at::Tensor hessian_;

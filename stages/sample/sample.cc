@@ -25,7 +25,8 @@ class Writer {
         embedding_(weights.Stored(architecture_.embedding())),
         norm_(architecture_, weights.loader(), architecture_.final_norm()),
         head_(weights.loader()(architecture_.head()).to(WeightType(FastProductType()))),
-        decoder_(architecture_, MainUnits(architecture_), weights.loader(), FastProductType()) {}
+        decoder_(architecture_, MainUnits(architecture_), weights.loader(), CpuOps(),
+                 FastProductType()) {}
 
   void Begin(int64_t tokens) { decoder_.BeginSamples(tokens); }
 

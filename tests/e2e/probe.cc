@@ -72,12 +72,13 @@ void WriteLogits(const fs::path& model, const fs::path& ids_file, const fs::path
   const auto logits = [&](const at::Tensor& x, const std::string& norm) {
     return Logits(a, RmsNorm(a, load, norm)(x), load(a.head())).unflatten(0, ids.sizes());
   };
-  const at::Tensor x = Decoder(a, MainUnits(a), load, at::kFloat).Forward(Embed(a, embedding, ids));
+  const at::Tensor x =
+      Decoder(a, MainUnits(a), load, CpuOps(), at::kFloat).Forward(Embed(a, embedding, ids));
   std::map<std::string, at::Tensor> tensors = {{"logits", logits(x, a.final_norm())}};
   if (a.has_mtp()) {
     const at::Tensor joined = MtpInput(a, embedding, load)(ids, x);
     tensors["draft"] =
-        logits(Decoder(a, MtpUnits(a), load, at::kFloat).Forward(joined), kMtpFinalNorm);
+        logits(Decoder(a, MtpUnits(a), load, CpuOps(), at::kFloat).Forward(joined), kMtpFinalNorm);
   }
   SaveTensors(out, tensors);
 }

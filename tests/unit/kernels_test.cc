@@ -7,10 +7,10 @@
 
 #include "model/cpu/narrow.h"
 #include "model/tensor_io.h"
+#include "quant/cpu/byte_linear.h"
 #include "quant/cpu/byte_product.h"
 #include "quant/cpu/grid_search.h"
 #include "quant/cpu/rough_product.h"
-#include "quant/cpu/tuned_linear.h"
 #include "quant/method.h"
 #include "quant/refinement.h"
 #include "quant/rounding.h"
@@ -270,10 +270,10 @@ TEST_P(Kernels, ShortProductsAreMoreExactThanBfloats) {
 
 TEST_P(Kernels, TunedProductsFollowTheirWeights) {
   for (const auto& [type, tolerance] : {std::pair(at::kChar, 0.03), {at::kFloat, 1e-5}}) {
-    TunedLinear linear(70, 96, type, 50);
+    ByteLinear linear({70, 96, 50, type, /*coarse=*/type == at::kChar});
     for (int step = 0; step < 2; ++step) {
       const at::Tensor weight = linear.weight().normal_();
-      linear.Renew();
+      linear.Renew(step);
       const at::Tensor x = at::randn({200, 96}).requires_grad_();
       const at::Tensor gradient = at::randn({200, 70});
       for (int64_t first = 0; first < 200; first += 100) {

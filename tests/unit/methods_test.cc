@@ -9,69 +9,15 @@
 #include "quant/method.h"
 #include "quant/rounding.h"
 #include "quant/stored_states.h"
-#include "tests/unit/numeric_testing.h"
+#include "tests/unit/tuning_testing.h"
 
 namespace quarry {
 namespace {
 
-struct Killed {};
-
-// Saves at every chance, and can end the work at one of them.
-class TestMonitor final : public Monitor {
- public:
-  void ReportProgress(double /*fraction*/, std::optional<double> /*loss*/) override {}
-  void Log(std::string_view /*line*/) override {}
-  void Note(std::string_view line) override { notes.emplace_back(line); }
-  fs::path scratch() const override { return folder_.path(); }
-
-  std::optional<fs::path> saved_state() const override {
-    return saves > 0 ? std::optional(scratch() / "state") : std::nullopt;
-  }
-
-  void SaveStateIfDue(const std::function<void(const fs::path&)>& write) override {
-    write(scratch() / "state");
-    if (++saves == kill_at) throw Killed();
-  }
-
-  std::vector<std::string> notes;
-  int saves = 0;
-  int kill_at = 0;
-
- private:
-  TempFolder folder_;
-};
-
-struct Method {
-  const char* name;
-  int64_t iterations;
-};
-
 class Methods : public testing::TestWithParam<Method> {
  protected:
-  TensorParts Store(const std::string& name, const at::Tensor& tensor) const {
-    std::vector<StoredTensor> parts;
-    for (const at::Tensor& part : tensor.to(kStoredType).split(3)) {
-      const fs::path path = folder_.path() / (name + std::to_string(parts.size()));
-      SaveTensors(path, {{name, part}});
-      parts.push_back(OpenTensorFile(path));
-    }
-    return TensorParts(parts);
-  }
-
   TuningProblem Problem(const std::vector<int>& sets, const Grid& grid) const {
-    TuningProblem problem{.architecture = model_.architecture,
-                          .load = model_.loader(),
-                          .load_rows =
-                              [this](const std::string& name, int64_t first, int64_t count) {
-                                return model_.tensors.at(name).slice(0, first, first + count);
-                              },
-                          .hidden = Store("hidden", x_),
-                          .clean = Store("clean", x_),
-                          .target = Store("target", model_.MakeBlock(PlainOps()).Forward(x_)),
-                          .iterations = GetParam().iterations,
-                          .batch_size = 4};
-    for (const int set : sets) problem.grids[set] = grid;
-    return problem;
+    return Pose(model_, x_, sets, grid, GetParam().iterations, folder_.path());
   }
 
   static QuantizedSets Solve(std::string_view method, const TuningProblem& problem) {
@@ -239,13 +185,16 @@ INSTANTIATE_TEST_SUITE_P(Tuned, Passing,
 TEST_P(Passing, PassOnWhatAForwardPassWouldGive) {
   for (const std::vector<int>& sets : {std::vector{0, 1, 2, 3}, {2, 3}, {0}, {0, 3}}) {
     TuningProblem problem = Problem(sets, {4, 32, true});
-    at::Tensor passed;
-    problem.pass_on = [&](int64_t /*first*/, const at::Tensor& rows) { passed = rows; };
+    std::vector<at::Tensor> passed;
+    problem.pass_on = [&](int64_t /*first*/, const at::Tensor& rows) { passed.push_back(rows); };
     Block block = model_.MakeBlock(CpuOps());
     for (const auto& [set, matrix] : Solve(GetParam().name, problem))
       block.SetWeight(set, matrix.Dequantize());
-    EXPECT_TRUE(
-        passed.equal(AdvanceAsStored(block, block.Begin(x_.to(kStoredType)), 0, 4).residual));
+    std::vector<at::Tensor> expected;
+    for (const at::Tensor& part : x_.to(kStoredType).split(3)) {
+      expected.push_back(AdvanceAsStored(block, block.Begin(part), 0, 4).residual);
+    }
+    EXPECT_TRUE(at::cat(passed).equal(at::cat(expected)));
   }
 }
 
