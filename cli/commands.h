@@ -35,7 +35,8 @@ struct Arguments {
   // For gc.
   std::optional<uint64_t> keep_bytes;
   double grace_seconds = kGraceSeconds;
-  std::string device = "cpu";
+  // For the workers that a command starts. Empty: every GPU, or else the CPU.
+  std::vector<std::string> devices;
   // Zero: `quarry run` chooses.
   int workers = 0;
   // Zero: this machine's cores, shared among the workers.
@@ -44,6 +45,7 @@ struct Arguments {
   uint64_t memory_bytes = 0;
   double save_seconds = 60;
   // A worker's.
+  std::string device = "cpu";
   std::string name;
   fs::path cache;
   uint64_t cache_limit = 50'000'000'000;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <csignal>
 #include <iostream>
-#include <map>
+#include <memory>
 
 #include "base/error.h"
 #include "base/interrupt.h"
@@ -16,6 +16,7 @@
 #include "coordinator/report.h"
 #include "recipe/recipe.h"
 #include "stages/description.h"
+#include "worker/gpus.h"
 #include "worker/memory.h"
 #include "worker/process.h"
 #include "worker/worker.h"
@@ -23,17 +24,19 @@
 namespace quarry {
 namespace {
 
-// Keeps the asked number of workers alive.
+// Keeps the asked workers alive. They take the devices in turn.
 class WorkerPool {
  public:
   WorkerPool(Coordinator& coordinator, const Arguments& arguments)
       : coordinator_(coordinator),
-        size_(arguments.workers),
         words_({"worker", "--coordinator", coordinator.address(), "--threads",
                 std::to_string(ThreadsPerWorker(arguments)), "--save-every",
                 std::to_string(arguments.save_seconds), "--drain", "2"}) {
     if (arguments.memory_bytes > 0) {
       words_.insert(words_.end(), {"--memory", std::to_string(arguments.memory_bytes)});
+    }
+    for (int i = 0; i < arguments.workers; ++i) {
+      places_.emplace_back(arguments.devices[i % arguments.devices.size()]);
     }
     Replenish();
   }
@@ -41,44 +44,86 @@ class WorkerPool {
   WorkerPool& operator=(const WorkerPool&) = delete;
 
   ~WorkerPool() {
-    for (auto& [name, worker] : workers_) worker.Signal(SIGTERM);
-    for (auto& [name, worker] : workers_) worker.Wait(std::chrono::seconds(5));
+    for (Place& place : places_) {
+      if (place.process) place.process->Signal(SIGTERM);
+    }
+    for (Place& place : places_) {
+      if (place.process) place.process->Wait(std::chrono::seconds(5));
+    }
   }
 
   void Replenish() {
-    std::erase_if(workers_, [&](auto& worker) {
-      const std::optional<Process::Exit> exit = worker.second.Poll();
-      if (!exit) return false;
-      if (!exit->by_signal && exit->code != 0) throw std::runtime_error("a worker cannot run");
-      coordinator_.Call([&](Scheduler& scheduler) { scheduler.LoseWorker(worker.first); });
-      return true;
-    });
-    while (std::ssize(workers_) < size_) {
+    for (Place& place : places_) Reap(place);
+    const auto gpus = std::ranges::count_if(places_, &Place::has_gpu);
+    // Until the GPUs are through their checks, a CPU would be given their jobs.
+    bool may_start_cpus = true;
+    if (gpus > 0) {
+      coordinator_.Call([&](Scheduler& scheduler) {
+        may_start_cpus = scheduler.roster().gpus() >= gpus;
+        if (gpus == std::ssize(places_) && scheduler.NeedsCpuWorker()) places_.emplace_back("cpu");
+      });
+    }
+    for (Place& place : places_) {
+      if (place.process || (!place.has_gpu() && !may_start_cpus)) continue;
+      place.name = NewWorkerName();
       std::vector<std::string> words = words_;
-      words.insert(words.end(), {"--name", NewWorkerName()});
-      workers_.try_emplace(words.back(), SiblingProgram("quarry"), words);
+      words.insert(words.end(), {"--device", place.device, "--name", place.name});
+      place.process = std::make_unique<Process>(SiblingProgram("quarry"), words);
     }
   }
 
  private:
+  struct Place {
+    bool has_gpu() const { return device != "cpu"; }
+
+    std::string device;
+    std::string name;
+    std::unique_ptr<Process> process;
+  };
+
+  void Reap(Place& place) {
+    const std::optional<Process::Exit> exit = place.process ? place.process->Poll() : std::nullopt;
+    if (!exit) return;
+    place.process.reset();
+    if (!exit->by_signal && exit->code != 0) {
+      if (!place.has_gpu()) throw std::runtime_error("a worker cannot run");
+      const std::string message = std::format(
+          "no worker can run on {}; choose other devices, or the CPU, with --device", place.device);
+      if (exit->code == kExitBadInput) throw InputError("{}", message);
+      throw std::runtime_error(message);
+    }
+    coordinator_.Call([&](Scheduler& scheduler) { scheduler.LoseWorker(place.name); });
+  }
+
   Coordinator& coordinator_;
-  int size_;
   std::vector<std::string> words_;
-  // By name.
-  std::map<std::string, Process> workers_;
+  std::vector<Place> places_;
+};
+
+// What the workers of a plan must be fitted to.
+struct Needs {
+  uint64_t memory_bytes;
+  // Without activations, jobs spend most of their time on one thread: reading, hashing, syncing.
+  bool has_activations;
 };
 
 // The workers share this machine's memory, and all may take the largest job at once.
-Arguments FitWorkers(Arguments arguments, const proto::Plan& plan) {
+Arguments FitWorkers(Arguments arguments, const Needs& needs) {
   const uint64_t each = arguments.memory_bytes > 0
-                            ? std::min(arguments.memory_bytes, plan.memory_bytes())
-                            : plan.memory_bytes();
+                            ? std::min(arguments.memory_bytes, needs.memory_bytes)
+                            : needs.memory_bytes;
   const auto most = static_cast<int>(std::max<uint64_t>(1, MachineMemory() / each));
-  if (arguments.workers == 0) {
-    // Without activations, jobs spend most of their time on one thread: reading, hashing, syncing.
-    const int wanted = plan.boundary_bytes() == 0 ? Cores() / std::max(1, arguments.threads) : 1;
+  std::vector<std::string>& devices = arguments.devices;
+  if (devices.empty() && needs.has_activations) {
+    devices = FindGpus();
+    if (!devices.empty()) std::cerr << std::format("quarry: found {}\n", Join(devices));
+  }
+  if (devices.empty()) devices = {"cpu"};
+  if (arguments.workers == 0 && devices == std::vector<std::string>{"cpu"}) {
+    const int wanted = needs.has_activations ? 1 : Cores() / std::max(1, arguments.threads);
     arguments.workers = std::clamp(wanted, 1, std::min(most, 8));
   }
+  if (arguments.workers == 0) arguments.workers = static_cast<int>(devices.size());
   if (arguments.workers > most) {
     std::cerr << std::format(
         "quarry: {} of memory holds {} of these workers, so only those start\n",
@@ -97,10 +142,10 @@ bool NeedsWorkers(const proto::StageStatus& stage) {
 
 proto::RunStatus FollowWithWorkers(Client& client, Coordinator& coordinator, const std::string& id,
                                    const Arguments& arguments) {
-  Arguments fitted = arguments;
+  std::optional<Needs> needs;
   coordinator.Call([&](Scheduler& scheduler) {
-    const proto::Plan* plan = scheduler.FindPlan(id);
-    fitted.workers = plan == nullptr ? 0 : FitWorkers(arguments, *plan).workers;
+    if (const proto::Plan* plan = scheduler.FindPlan(id))
+      needs = {plan->memory_bytes(), plan->boundary_bytes() > 0};
   });
   // An idle worker takes more memory than an upload, so none starts for that alone.
   std::optional<WorkerPool> pool;
@@ -108,7 +153,8 @@ proto::RunStatus FollowWithWorkers(Client& client, Coordinator& coordinator, con
     if (pool) return pool->Replenish();
     proto::RunStatus status;
     coordinator.Call([&](Scheduler& scheduler) { status = scheduler.Status(id); });
-    if (std::ranges::any_of(status.stages(), NeedsWorkers)) pool.emplace(coordinator, fitted);
+    if (needs && std::ranges::any_of(status.stages(), NeedsWorkers))
+      pool.emplace(coordinator, FitWorkers(arguments, *needs));
   };
   keep_workers();
   return Follow(client, id, keep_workers);

@@ -13,6 +13,15 @@ namespace {
 
 using Command = int (*)(const Arguments&);
 
+// Only a worker's child can tell which devices there are.
+CLI::Validator IsDevice() {
+  const auto check = [](const std::string& name) -> std::string {
+    if (name.starts_with("cpu:")) return "write cpu without a number";
+    return name.empty() ? "name a device, such as cpu or cuda:0" : "";
+  };
+  return {check, ""};
+}
+
 // Declares a command and its options, which fill one shared Arguments.
 class Declare {
  public:
@@ -85,8 +94,19 @@ class Declare {
                 "Seconds between a job's saves of its state (default: 60)", CLI::NonNegativeNumber);
   }
 
+  Declare& Devices() {
+    command_
+        .add_option("--device", arguments_.devices,
+                    "Where to compute, such as cpu or cuda:0,cuda:2 (default: every GPU, else cpu)")
+        ->delimiter(',')
+        ->allow_extra_args(false)
+        ->check(IsDevice());
+    return *this;
+  }
+
   Declare& Scoring() {
     return Repeated("--set", arguments_.settings, "Set a key of eval: data=held-out.txt")
+        .Devices()
         .Work()
         .Cluster()
         .Json();
@@ -100,6 +120,24 @@ class Declare {
   CLI::App& command_;
   Arguments& arguments_;
 };
+
+void DeclareWorker(Declare worker, Arguments& a) {
+  worker.Cluster()
+      .Option("--device", a.device, "cpu, cuda:N, xpu:N or another of libtorch's (default: cpu)",
+              IsDevice())
+      .Work()
+      .Option("--name", a.name, "Unique to this process (default: the host's, with a random part)")
+      .Option("--cache", a.cache,
+              "A folder for downloads and working files (default: in QUARRY_HOME)")
+      .Size("--cache-limit", a.cache_limit,
+            "The most that it keeps there between jobs (default: 50GB)")
+      .Option("--drain", a.drain_seconds,
+              "Seconds for a job to save its state after SIGTERM (default: 25)",
+              CLI::NonNegativeNumber)
+      .Option("--idle-exit", a.idle_seconds, "Stop after this many seconds without a job",
+              CLI::NonNegativeNumber)
+      .Flag("--json", a.json, "Print each event as a line of JSON");
+}
 
 void DeclareWatch(CLI::App& watch, Arguments& a, Command& chosen) {
   watch.require_subcommand(1);
@@ -136,9 +174,11 @@ int Main(int argc, char** argv) {
       .Recipe()
       .Option("--out", a.out, "Where to put the results (default: quarry-out/RECIPE)")
       .Option("--workers", a.workers,
-              "Worker processes (default: 1, or up to 8 if nothing is calibrated or scored)",
+              "Worker processes (default: one for each device, or up to 8 on the CPU if nothing is "
+              "calibrated or scored)",
               CLI::Range(1, 1024))
       .Flag("--dashboard", a.dashboard, "Serve the dashboard on loopback, and print its URL")
+      .Devices()
       .Work()
       .Json();
   add("plan", "Show what a recipe would do", PlanCommand).Recipe().Json();
@@ -171,21 +211,7 @@ int Main(int argc, char** argv) {
               "Seconds without progress after which a job is started again (default: 1800)",
               CLI::Range(1.0, 1e7))
       .Flag("--json", a.json, "Print each event as a line of JSON");
-  add("worker", "Claim and run a coordinator's jobs", WorkerCommand)
-      .Cluster()
-      .Option("--device", a.device, "Where to compute", CLI::IsMember({"cpu"}))
-      .Work()
-      .Option("--name", a.name, "Unique to this process (default: the host's, with a random part)")
-      .Option("--cache", a.cache,
-              "A folder for downloads and working files (default: in QUARRY_HOME)")
-      .Size("--cache-limit", a.cache_limit,
-            "The most that it keeps there between jobs (default: 50GB)")
-      .Option("--drain", a.drain_seconds,
-              "Seconds for a job to save its state after SIGTERM (default: 25)",
-              CLI::NonNegativeNumber)
-      .Option("--idle-exit", a.idle_seconds, "Stop after this many seconds without a job",
-              CLI::NonNegativeNumber)
-      .Flag("--json", a.json, "Print each event as a line of JSON");
+  DeclareWorker(add("worker", "Claim and run a coordinator's jobs", WorkerCommand), a);
   add("submit", "Give a recipe to a coordinator, and print the run's id", SubmitCommand)
       .Recipe()
       .Urgency()

@@ -100,6 +100,7 @@ int WorkerCommand(const Arguments& arguments) {
   Client client(home, arguments.coordinator);
   const bool limited = arguments.memory_bytes > 0;
   WorkerOptions options{.name = arguments.name.empty() ? NewWorkerName() : arguments.name,
+                        .device = arguments.device,
                         .threads = ThreadsPerWorker(arguments),
                         .save_seconds = arguments.save_seconds,
                         .memory_bytes = limited ? arguments.memory_bytes : MachineMemory(),

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/text.h"
+#include "proto/outcome.h"
 
 namespace quarry {
 
@@ -17,6 +18,7 @@ proto::FinishedOutput JudgeOutput(const proto::JobResult& folder,
   for (const proto::JobResult* result : scores) {
     if (result != nullptr) all.insert(result->metrics().begin(), result->metrics().end());
   }
+  all.erase(kDeviceBytesMetric);
   output.mutable_scores()->insert(all.begin(), all.end());
 
   const auto score = [&](const std::string& name) { return all.contains(name) ? all[name] : NAN; };

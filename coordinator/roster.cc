@@ -11,6 +11,10 @@ bool WorkerInfo::IsAble(const proto::Job& job) const {
          });
 }
 
+bool WorkerInfo::IsAble(const proto::Job& job, const proto::AttemptRecord& attempts) const {
+  return std::ranges::count(attempts.outgrown(), name) == 0 && IsAble(job);
+}
+
 void Roster::Count(const WorkerInfo& worker, int change) {
   if (!worker.built_in) computing_ += change;
   if (worker.gpu) gpus_ += change;
@@ -44,6 +48,7 @@ void Roster::ForgetSilent(double since, double now) {
 
 bool Roster::Suits(const Worker& worker, const proto::Job& job,
                    const proto::AttemptRecord& attempts) const {
+  if (std::ranges::count(attempts.outgrown(), worker.name) > 0) return false;
   const auto fit = [&](const Worker& own) {
     const bool enough =
         own.memory_bytes >= job.memory_bytes() &&
@@ -56,22 +61,28 @@ bool Roster::Suits(const Worker& worker, const proto::Job& job,
   return own == std::tuple(UINT64_MAX, true, true) ||
          std::ranges::none_of(workers_, [&](const auto& entry) {
            const Worker& other = entry.second;
-           return other.aside_until == 0 && fit(other) > own && other.IsAble(job);
+           return other.aside_until == 0 && fit(other) > own && other.IsAble(job, attempts);
          });
 }
 
 bool Roster::HasSoundWorker(const proto::Job& job, const proto::AttemptRecord& attempts) const {
   return std::ranges::any_of(workers_, [&](const auto& entry) {
     const auto& [name, worker] = entry;
-    return worker.did_last != false && worker.IsAble(job) &&
+    return worker.did_last != false && worker.IsAble(job, attempts) &&
            std::ranges::count(attempts.failed_on(), name) == 0;
   });
 }
 
-uint64_t Roster::MostMemory(const proto::Job& job) const {
+bool Roster::HasAbleWorker(const proto::Job& job, const proto::AttemptRecord& attempts) const {
+  return std::ranges::any_of(workers_,
+                             [&](const auto& entry) { return entry.second.IsAble(job, attempts); });
+}
+
+uint64_t Roster::MostMemory(const proto::Job& job, const proto::AttemptRecord& attempts) const {
   uint64_t most = 0;
   for (const auto& [name, worker] : workers_) {
-    if (worker.aside_until == 0 && worker.IsAble(job)) most = std::max(most, worker.memory_bytes);
+    if (worker.aside_until == 0 && worker.IsAble(job, attempts))
+      most = std::max(most, worker.memory_bytes);
   }
   return most;
 }

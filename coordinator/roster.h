@@ -22,6 +22,8 @@ struct WorkerInfo {
   bool built_in = false;
 
   bool IsAble(const proto::Job& job) const;
+  // And has no GPU that has proved too small for it.
+  bool IsAble(const proto::Job& job, const proto::AttemptRecord& attempts) const;
 };
 
 struct Worker : WorkerInfo {
@@ -58,7 +60,8 @@ class Roster {
              const proto::AttemptRecord& attempts) const;
   // Whether an able worker has failed neither this job nor its own last one.
   bool HasSoundWorker(const proto::Job& job, const proto::AttemptRecord& attempts) const;
-  uint64_t MostMemory(const proto::Job& job) const;
+  bool HasAbleWorker(const proto::Job& job, const proto::AttemptRecord& attempts) const;
+  uint64_t MostMemory(const proto::Job& job, const proto::AttemptRecord& attempts) const;
 
  private:
   void Count(const WorkerInfo& worker, int change);

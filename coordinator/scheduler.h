@@ -98,6 +98,8 @@ class Scheduler {
   std::optional<proto::Assignment> Claim(const WorkerInfo& info);
   // If not, only a worker that holds a lease could be given a job.
   bool HasReadyJobs() const;
+  // Whether a job has proved too large for the GPUs, and no other worker is there to take it.
+  bool NeedsCpuWorker() const;
   // Both return false, and change nothing, unless `token` is the job's present lease. Repeating an
   // accepted result returns true.
   bool Heartbeat(const std::string& key, uint64_t token, const proto::Progress& progress);
@@ -150,6 +152,9 @@ class Scheduler {
     std::set<const proto::Job*> executed;
     Pace pace;
     std::optional<double> first_claim;
+    // Whether jobs that suit a GPU have been done without one, and with one.
+    std::array<bool, 2> done_on{};
+    uint64_t device_bytes = 0;
   };
 
   void Load();
@@ -171,12 +176,14 @@ class Scheduler {
   proto::Assignment Assign(const std::string& key) const;
   void Accept(const std::string& key, proto::JobResult result);
   void Record(const std::string& key, const proto::JobResult& result, const Lease& lease);
+  void NoteDevice(const std::string& id, const proto::Job& job, const proto::JobResult& result);
   void Blame(const std::string& key);
   // `kind` says what happened to the attempt.
   enum class Fault { kFailure, kCrash, kLostWorker };
   void Charge(const std::string& key, Fault kind, const std::string& message);
   void Park(const std::string& key, const std::string& reason);
   void RetryInLessMemory(const std::string& key);
+  void RetryOffGpu(const std::string& key);
   void EndLease(const std::string& key);
 
   proto::Span SpanOf(const proto::Job& job, const Lease& lease, proto::Span::End end) const;

@@ -5,9 +5,11 @@ USER root
 SHELL ["/bin/bash", "-euo", "pipefail", "-c"]
 # The programs find their libraries, and those the root certificates, by this absolute path.
 ENV QUARRY_DEV_CACHE=/opt/quarry/env
+# 1 for GPU workers.
+ARG CUDA=0
 WORKDIR /src
 COPY . .
-RUN ./dev build && deploy/collect /image
+RUN QUARRY_DEV_CUDA=$CUDA ./dev build && deploy/collect /image
 
 FROM debian:12-slim
 COPY --from=build /image/ /

@@ -17,12 +17,13 @@ at::Tensor Embed(const Architecture& architecture, const StoredTensor& embedding
 }
 
 at::Tensor RmsNorm::operator()(const at::Tensor& x) const {
-  return CpuOps().Norm(x.to(at::kFloat).flatten(0, 1).contiguous(), weight_, epsilon_);
+  return ops_->Norm(x.to(ops_->device()).to(at::kFloat).flatten(0, 1).contiguous(), weight_,
+                    epsilon_);
 }
 
 at::Tensor Logits(const Architecture& architecture, const at::Tensor& normed,
-                  const at::Tensor& head_rows) {
-  return CapLogits(architecture, CpuOps().Linear(normed, head_rows));
+                  const at::Tensor& head_rows, const Ops& ops) {
+  return CapLogits(architecture, ops.Linear(normed.to(ops.device()), head_rows.to(ops.device())));
 }
 
 at::Tensor CapLogits(const Architecture& architecture, const at::Tensor& product) {
@@ -31,18 +32,19 @@ at::Tensor CapLogits(const Architecture& architecture, const at::Tensor& product
 }
 
 MtpInput::MtpInput(const Architecture& architecture, StoredTensor embedding,
-                   const TensorLoader& load)
-    : architecture_(architecture),
+                   const TensorLoader& load, const Ops& ops)
+    : ops_(&ops),
+      architecture_(architecture),
       embedding_(std::move(embedding)),
-      final_norm_(architecture, load, architecture.final_norm()),
-      hidden_norm_(architecture, load, kMtpHiddenNorm),
-      embedding_norm_(architecture, load, kMtpEmbeddingNorm),
-      join_(load(kMtpJoin).to(at::kFloat)) {}
+      final_norm_(architecture, load, architecture.final_norm(), ops),
+      hidden_norm_(architecture, load, kMtpHiddenNorm, ops),
+      embedding_norm_(architecture, load, kMtpEmbeddingNorm, ops),
+      join_(load(kMtpJoin).to(ops.device()).to(at::kFloat)) {}
 
 at::Tensor MtpInput::operator()(const at::Tensor& ids, const at::Tensor& hidden) const {
   const at::Tensor next = embedding_norm_(Embed(architecture_, embedding_, ids.roll(-1, 1)));
-  const at::Tensor own = hidden_norm_(final_norm_(hidden).view_as(hidden));
-  return CpuOps().Linear(at::cat({next, own}, 1), join_).view_as(hidden);
+  const at::Tensor own = hidden_norm_(final_norm_(hidden).view(hidden.sizes()));
+  return ops_->Linear(at::cat({next, own}, 1), join_).view(hidden.sizes());
 }
 
 }  // namespace quarry

@@ -7,6 +7,9 @@
 
 namespace quarry {
 
+// A result has this metric if it was computed on a device: the most of its memory that was in use.
+inline constexpr const char* kDeviceBytesMetric = "device_bytes";
+
 // Messages may quote users' bytes, which a Protobuf string could not carry.
 std::string Sendable(std::string text);
 

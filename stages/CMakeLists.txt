@@ -27,8 +27,8 @@ find_package(Parquet CONFIG REQUIRED)
 # Of ONNX Runtime it takes only the headers, and loads a newer library at run time.
 quarry_program(quarry-stage
   SOURCES adopt/adopt.cc calibrate/calibrate.cc calibrate/chats.cc calibrate/data_file.cc calibrate/documents.cc
-          calibrate/parquet.cc calibrate/rows.cc check/check.cc check/range.cc forward/eval.cc
-          forward/forward.cc hidden.cc job_weights.cc main.cc onnx/export.cc onnx/join.cc
+          calibrate/parquet.cc calibrate/rows.cc check/check.cc check/range.cc device.cc
+          forward/eval.cc forward/forward.cc hidden.cc job_weights.cc main.cc onnx/export.cc onnx/join.cc
           onnx/weights.cc pack/pack.cc questions/encoder.cc questions/forest.cc questions/layouts.cc
           questions/passage.cc questions/questions.cc sample/sample.cc score/head.cc
           score/predict.cc score/runtime.cc score/score.cc summarize/statistics.cc

@@ -1,7 +1,7 @@
 #include "stages/job_weights.h"
 
 #include "model/tensor_io.h"
-#include "quant/quantized_matrix.h"
+#include "stages/device.h"
 #include "stages/source_tensors.h"
 
 namespace quarry {
@@ -27,7 +27,7 @@ TensorLoader JobWeights::loader() const {
   return [this](const std::string& name) {
     const auto layer =
         name.ends_with(".weight") ? Quantized(name.substr(0, name.rfind('.'))) : std::nullopt;
-    return layer ? DequantizeRows(*layer, 0, layer->outputs) : LoadTensor(Stored(name));
+    return layer ? DequantizeForJob(*layer, 0, layer->outputs) : LoadTensor(Stored(name));
   };
 }
 

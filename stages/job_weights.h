@@ -25,7 +25,7 @@ class JobWeights {
   // Nothing if the layer is in float.
   std::optional<QuantizedLayer> Quantized(const std::string& layer) const;
 
-  // Valid while this object lives.
+  // Valid while this object lives. Quantized layers arrive on the job's device.
   TensorLoader loader() const;
 
  private:

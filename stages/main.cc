@@ -1,5 +1,5 @@
-// quarry-stage THREADS SAVE_SECONDS MEMORY_LIMIT: a worker's child, with the worker on standard
-// input. A limit of 0 bytes is none.
+// quarry-stage THREADS SAVE_SECONDS MEMORY_LIMIT DEVICE: a worker's child, with the worker on
+// standard input. A limit of 0 bytes is none.
 
 #include <unistd.h>
 
@@ -13,6 +13,7 @@
 #include "model/cpu/parallel.h"
 #include "model/sizes.h"
 #include "stages/description.h"
+#include "stages/device.h"
 #include "stages/stages.h"
 #include "worker/memory.h"
 #include "worker/stage_host.h"
@@ -20,7 +21,7 @@
 namespace quarry {
 namespace {
 
-Stage FindStage(std::string_view name, uint32_t version) {
+Stage FindStage(const WorkerDevice& device, std::string_view name, uint32_t version) {
   constexpr auto kFunctions = std::to_array<std::pair<StageDescription, void (*)(JobContext&)>>({
       {kCheckStage, RunCheck},
       {kCheckRangeStage, RunCheckRange},
@@ -48,10 +49,10 @@ Stage FindStage(std::string_view name, uint32_t version) {
   static_assert(std::ranges::equal(kFunctions | std::views::keys, kStages));
   for (const auto& [description, stage] : kFunctions) {
     if (description.name != name || description.version != version) continue;
-    return [run = stage](JobContext& job) {
+    return [&device, run = stage, suits_gpu = description.suits_gpu](JobContext& job) {
       SetFrugal(job.frugal());
       RelocateSources(job.source_paths());
-      run(job);
+      suits_gpu ? device.Run(run, job) : run(job);
     };
   }
   throw std::runtime_error(
@@ -63,14 +64,21 @@ Stage FindStage(std::string_view name, uint32_t version) {
 }  // namespace quarry
 
 int main(int argc, char** argv) {
-  if (argc != 4) {
+  if (argc != 5) {
     std::cerr << "quarry-stage is started by `quarry worker`\n";
     return 2;
   }
   try {
     quarry::SetUpCpu(std::stoi(argv[1]));
-    if (const uint64_t limit = std::stoull(argv[3]); limit > 0) quarry::LimitMemory(limit);
-    quarry::HostStages(quarry::Channel(STDIN_FILENO), quarry::FindStage, std::stod(argv[2]));
+    const quarry::Channel channel(STDIN_FILENO);
+    const std::string name = argv[4];
+    quarry::WorkerDevice device;
+    if (name != "cpu" && !quarry::ReportOpening(channel, [&] { device.Open(name); })) return 1;
+    // A device's driver maps far more than it uses, and the limit would count all of that.
+    const uint64_t limit = std::stoull(argv[3]);
+    if (limit > 0 && device.shares_host_memory()) quarry::LimitMemory(limit);
+    quarry::HostStages(channel, std::bind_front(quarry::FindStage, std::cref(device)),
+                       std::stod(argv[2]));
     return 0;
   } catch (const std::exception& error) {
     std::cerr << "quarry-stage: " << error.what() << '\n';

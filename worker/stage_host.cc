@@ -168,7 +168,18 @@ class Attempt final : public JobContext {
 
 }  // namespace
 
-void HostStages(const Channel& channel, StageFinder find, double save_seconds) {
+bool ReportOpening(const Channel& channel, const std::function<void()>& open) {
+  proto::StageEvent event;
+  try {
+    open();
+    event.mutable_outcome()->mutable_result();
+  } catch (const std::exception& error) {
+    *event.mutable_outcome() = OutcomeOf(error);
+  }
+  return channel.Send(event) && event.outcome().has_result();
+}
+
+void HostStages(const Channel& channel, const StageFinder& find, double save_seconds) {
   std::signal(SIGTERM, [](int) { is_draining = true; });
   for (proto::Assignment assignment; channel.Receive(assignment);) {
     proto::StageEvent event;

@@ -12,6 +12,7 @@
 #include "base/clock.h"
 #include "base/crash_point.h"
 #include "base/digest.h"
+#include "base/error.h"
 #include "base/interrupt.h"
 #include "hub/dataset_pieces.h"
 #include "proto/outcome.h"
@@ -37,7 +38,7 @@ struct Child {
       : channel(ends[0]),
         process(SiblingProgram("quarry-stage"),
                 {std::to_string(options.threads), std::to_string(options.save_seconds),
-                 std::to_string(options.limit_memory ? options.memory_bytes : 0)},
+                 std::to_string(options.limit_memory ? options.memory_bytes : 0), options.device},
                 Channel(ends[1]).socket()) {}
 
   // `kills` is what OutOfMemoryKills gave when its job began.
@@ -52,6 +53,25 @@ struct Child {
       outcome.set_crash(std::format("its process died of SIG{}", sigabbrev_np(exit.code)));
     }
     return outcome;
+  }
+
+  // Returns once it has checked its device, or once interrupted.
+  void AwaitCheck(const std::string& device) {
+    // The driver may have to compile the kernels first.
+    constexpr double kPatience = 900;
+    const double end = NowSeconds() + kPatience;
+    const uint64_t kills = OutOfMemoryKills();
+    while (Interrupted() == 0 && !channel.Ready(std::chrono::milliseconds(20))) {
+      if (NowSeconds() > end) throw std::runtime_error(device + " hangs in its check");
+    }
+    proto::StageEvent event;
+    if (Interrupted() != 0) return;
+    const proto::Outcome outcome = channel.Receive(event) ? event.outcome() : Death(kills);
+    if (outcome.has_result() || Interrupted() != 0) return;
+    if (outcome.has_invalid_input()) throw InputError("{}", outcome.invalid_input());
+    if (outcome.has_failure()) throw std::runtime_error(outcome.failure());
+    throw std::runtime_error(std::format("{} failed its check: {}", device,
+                                         outcome.has_crash() ? outcome.crash() : "out of memory"));
   }
 
   Channel channel;
@@ -69,6 +89,7 @@ class Claimer {
     claim_.set_worker(options.name);
     claim_.set_memory_bytes(options.memory_bytes);
     claim_.set_abilities(options.abilities);
+    claim_.set_gpu(options.device != "cpu");
   }
 
   void Run() {
@@ -77,8 +98,15 @@ class Claimer {
       return options_.idle_seconds > 0 && NowSeconds() > busy_at + options_.idle_seconds;
     };
     while (Interrupted() == 0 && !is_idle()) {
-      // Started ahead of the claim, so that it loads its libraries meanwhile.
-      if (!child_ || child_->process.Poll()) child_ = std::make_unique<Child>(options_);
+      if (!child_ || child_->process.Poll()) {
+        // Started ahead of the claim, so that on a CPU it loads its libraries meanwhile.
+        child_ = std::make_unique<Child>(options_);
+        if (claim_.gpu()) {
+          child_->AwaitCheck(options_.device);
+          busy_at = NowSeconds();
+          continue;
+        }
+      }
       proto::ClaimReply reply;
       Persist([&] {
         if (!is_idle()) reply = client_.Claim(claim_);

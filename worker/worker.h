@@ -9,6 +9,8 @@ namespace quarry {
 
 struct WorkerOptions {
   std::string name;
+  // As libtorch names it.
+  std::string device = "cpu";
   int threads = 1;
   // The least time between a job's saves of its state.
   double save_seconds = 60;
@@ -32,7 +34,7 @@ std::string NewWorkerName();
 
 // Claims jobs and runs each in a long-lived quarry-stage child, whose death costs one attempt.
 // Outlasts a coordinator's restart. Returns once idle, or once interrupted, having handed back its
-// job.
+// job. Throws, before it claims a job, if its device is absent or fails its check.
 void RunWorker(Client& client, const WorkerOptions& options);
 
 }  // namespace quarry

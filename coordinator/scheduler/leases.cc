@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "coordinator/scheduler.h"
+#include "proto/outcome.h"
 
 namespace quarry {
 namespace {
@@ -14,10 +15,25 @@ void AvoidWorker(proto::AttemptRecord& attempts) {
     attempts.add_failed_on(attempts.worker());
 }
 
+// Nothing if a CPU made it.
+std::optional<uint64_t> DeviceBytes(const proto::JobResult& result) {
+  const auto found = result.metrics().find(kDeviceBytesMetric);
+  if (found == result.metrics().end()) return std::nullopt;
+  return found->second > 0 ? static_cast<uint64_t>(std::min(found->second, 1e18)) : 0;
+}
+
 }  // namespace
 
 bool Scheduler::HasReadyJobs() const {
   return std::ranges::any_of(active_, [](const auto& run) { return run.second.graph.ready() > 0; });
+}
+
+bool Scheduler::NeedsCpuWorker() const {
+  return std::ranges::any_of(jobs_.attempts(), [&](const auto& entry) {
+    const auto& [key, attempts] = entry;
+    const proto::Job* job = attempts.outgrown().empty() ? nullptr : FindPending(key);
+    return job != nullptr && !roster_.HasAbleWorker(*job, attempts);
+  });
 }
 
 std::vector<Scheduler::ActiveRun*> Scheduler::ByUrgency() {
@@ -168,8 +184,12 @@ void Scheduler::Accept(const std::string& key, proto::JobResult result) {
     KeepSpan(id, *job, lease, proto::Span::DONE);
     run.pace.Add(job->stage(), job->cost() * (1 - lease.first_fraction.value_or(0)), seconds);
     for (const auto& [name, input] : job->inputs()) run.graph.Hold(input, lease.worker);
+    if (job->suits_gpu()) NoteDevice(id, *job, result);
   }
-  NoteJob(key, std::format("done in {:.2f} s", seconds));
+  std::string done = std::format("done in {:.2f} s", seconds);
+  if (const auto bytes = DeviceBytes(result))
+    done += std::format(", in {} of device memory", FormatBytes(*bytes));
+  NoteJob(key, done);
   if (jobs_.Attempts(key).frugal()) {
     result.add_notes(FindPending(key)->label() +
                      " ran out of memory and was done in smaller slices, so its bytes may differ "
@@ -210,6 +230,36 @@ void Scheduler::Record(const std::string& key, const proto::JobResult& result, c
   record.set_used(last_token_);
   jobs_.SetResult(key, record);
   EndLease(key);
+}
+
+void Scheduler::NoteDevice(const std::string& id, const proto::Job& job,
+                           const proto::JobResult& result) {
+  ActiveRun& run = active_.at(id);
+  const auto set_note = [&](const std::string& start, const std::string& rest) {
+    auto& notes = *Change(id).mutable_status()->mutable_notes();
+    const auto old = std::ranges::find_if(
+        notes, [&](const std::string& note) { return note.starts_with(start); });
+    (old == notes.end() ? *notes.Add() : *old) = start + rest;
+  };
+  const auto count = [&](const proto::Job& own, const proto::JobResult& made) {
+    const std::optional<uint64_t> bytes = DeviceBytes(made);
+    if (!std::exchange(run.done_on[bytes ? 1 : 0], true) && run.done_on[bytes ? 0 : 1]) {
+      set_note("some jobs ran on a CPU and some on a GPU",
+               ", so the bytes may differ from those of another run");
+    }
+    if (!bytes || *bytes <= run.device_bytes) return;
+    run.device_bytes = *bytes;
+    set_note("the most device memory that a job used was ",
+             std::format("{}, for {}", FormatBytes(*bytes), own.label()));
+  };
+  if (!run.done_on[0] && !run.done_on[1]) {
+    // What earlier runs left. A transient result may be a by-product, which has no metrics.
+    for (const proto::Job& own : run.graph.plan().jobs()) {
+      const proto::JobResult* made = FindResult(own.key());
+      if (made != nullptr && own.suits_gpu() && !own.transient()) count(own, *made);
+    }
+  }
+  count(job, result);
 }
 
 // Only a job that has now been done shows that its failures were their workers' fault.
@@ -276,14 +326,17 @@ void Scheduler::RetryInLessMemory(const std::string& key) {
   proto::AttemptRecord attempts = jobs_.Attempts(key);
   const uint64_t had = attempts.worker_memory();
   const bool was_frugal = attempts.frugal();
+  const Worker* worker = roster_.Find(attempts.worker());
+  const bool on_gpu = worker != nullptr && worker->gpu && job.suits_gpu();
+  if (was_frugal && on_gpu) return RetryOffGpu(key);
   attempts.set_frugal(true);
   if (was_frugal) attempts.set_too_little_memory(had);
   jobs_.SetAttempts(key, attempts);
-  if (!was_frugal || had < roster_.MostMemory(job)) {
+  if (!was_frugal || had < roster_.MostMemory(job, attempts)) {
     EndLease(key);
-    NoteJob(key,
-            std::format("will be retried: it ran out of memory at {}, and goes on {}",
-                        FormatBytes(had), was_frugal ? "on a larger worker" : "in smaller slices"));
+    NoteJob(key, std::format("will be retried: it ran out of memory {}, and goes on {}",
+                             on_gpu ? "on a GPU" : "at " + FormatBytes(had),
+                             was_frugal ? "on a larger worker" : "in smaller slices"));
     return;
   }
   const std::string message = std::format(
@@ -295,6 +348,20 @@ void Scheduler::RetryInLessMemory(const std::string& key) {
   if (job.memory_bytes() <= had) return Charge(key, Fault::kCrash, "it " + message);
   EndLease(key);
   Park(key, message);
+}
+
+void Scheduler::RetryOffGpu(const std::string& key) {
+  proto::AttemptRecord attempts = jobs_.Attempts(key);
+  attempts.add_outgrown(attempts.worker());
+  const std::string what = "it ran out of memory on a GPU even in the smallest slices";
+  // `quarry run` starts a worker for it.
+  if (!options_.attached && !roster_.HasAbleWorker(*FindPending(key), attempts)) {
+    return Charge(key, Fault::kCrash,
+                  what + "; add a worker with a larger GPU or none, or lower calibration.tokens");
+  }
+  jobs_.SetAttempts(key, attempts);
+  EndLease(key);
+  NoteJob(key, "will be retried: " + what + ", and goes on elsewhere");
 }
 
 void Scheduler::EndLease(const std::string& key) {

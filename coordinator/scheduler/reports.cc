@@ -103,8 +103,11 @@ std::string Scheduler::WhyQueued(const RunGraph& graph, int index) const {
     return "a worker of a version that has " +
            Join(std::vector(job.abilities().begin(), job.abilities().end()));
   if (usable == 0) return "a worker; all are set aside for failing jobs that others do";
+  if (!roster_.HasAbleWorker(job, jobs_.Attempts(job.key())))
+    return "a worker without a GPU, or with a larger one";
   if (suited >= 0) return "a worker to be free";
   if (!jobs_.Attempts(job.key()).failed_on().empty()) return "a worker that has not failed it";
+  if (!jobs_.Attempts(job.key()).outgrown().empty()) return "a busy worker that it may fit";
   return std::format("a busy worker with {}{} of memory",
                      job.suits_gpu() && roster_.gpus() > 0 ? "a GPU and " : "",
                      FormatBytes(job.memory_bytes()));

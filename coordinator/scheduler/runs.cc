@@ -121,6 +121,7 @@ void Scheduler::Start(const std::string& id, proto::Plan given, const proto::Urg
     attempts.clear_parked();
     if (!attempts.has_saved_state()) attempts.clear_frugal();
     attempts.clear_too_little_memory();
+    attempts.clear_outgrown();
     jobs_.SetAttempts(job.key(), attempts);
   }
   const uint64_t needed = Activate(id, std::move(given));

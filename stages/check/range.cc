@@ -22,6 +22,8 @@ class WatchedOps final : public Ops {
  public:
   using Tensor = at::Tensor;
 
+  WatchedOps() : Ops(at::kCPU, at::kFloat, /*on_device=*/false) {}
+
   Tensor Watch(Tensor x) const {
     const auto own = x.abs().max().item<float>();
     // Also for NaN.

@@ -8,6 +8,7 @@
 #include "model/mixture.h"
 #include "model/sizes.h"
 #include "model/token_tree.h"
+#include "stages/device.h"
 #include "stages/hidden.h"
 #include "stages/messages.h"
 #include "stages/questions/forest.h"
@@ -41,7 +42,7 @@ class Pass {
   }
 
   void JoinForMtp() {
-    const MtpInput join(a_, weights_.Stored(a_.embedding()), weights_.loader());
+    const MtpInput join(a_, weights_.Stored(a_.embedding()), weights_.loader(), ExactOps());
     Step("the MTP block's input", EvenSlices({}), [&](int64_t first, int64_t count) {
       return join(ids_.narrow(0, first, count), LoadRows(hidden_, first, count));
     });
@@ -56,14 +57,14 @@ class Pass {
 
  private:
   void AdvanceExperts(const Unit& unit) {
-    Mixture mixture(a_, unit.block, weights_.loader(), CpuOps(), at::kFloat);
+    Mixture mixture(a_, unit.block, weights_.loader(), ExactOps(), at::kFloat);
     Step(UnitName(a_, unit), EvenSlices(unit), [&](int64_t first, int64_t count) {
       return mixture.Forward(LoadRows(hidden_, first, count));
     });
   }
 
   void AdvanceBlock(const Unit& unit) {
-    Block block(a_, unit, weights_.loader(), CpuOps(), at::kFloat);
+    Block block(a_, unit, weights_.loader(), ExactOps(), at::kFloat);
     block.MultiplyWith([this](const at::Tensor& x, const at::Tensor& weight) {
       return EvalProduct(a_, x, weight);
     });
@@ -77,7 +78,7 @@ class Pass {
   }
 
   std::vector<int32_t> EvenSlices(const Unit& unit) const {
-    const int64_t size = ForwardSamples(unit, ids_.size(1));
+    const int64_t size = ForwardSamples(unit, ids_.size(1), OnDevice());
     std::vector<int32_t> slices;
     for (int64_t left = ids_.size(0); left > 0; left -= size) {
       slices.push_back(static_cast<int32_t>(std::min(size, left)));
@@ -112,6 +113,7 @@ class Pass {
 }  // namespace
 
 at::Tensor EvalProduct(const Architecture& a, const at::Tensor& x, const at::Tensor& weight) {
+  if (OnDevice()) return ExactOps().Linear(x, weight);
   // Narrow models would gain little from the rounding, and it could send a token to another expert.
   constexpr int64_t kLeastWidth = 512;
   if (FastProductType() == at::kShort && a.width >= kLeastWidth && a.experts.count == 0) {

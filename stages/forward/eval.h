@@ -5,7 +5,7 @@
 
 namespace quarry {
 
-// x * weightᵀ for fp32 operands, as eval takes it for this model.
+// x * weightᵀ for fp32 operands on the job's device, as eval takes it for this model.
 at::Tensor EvalProduct(const Architecture& architecture, const at::Tensor& x,
                        const at::Tensor& weight);
 

@@ -1,8 +1,8 @@
-#include "model/cpu/matmul.h"
 #include "model/ends.h"
 #include "model/mixture.h"
 #include "model/sizes.h"
 #include "quant/stored_states.h"
+#include "stages/device.h"
 #include "stages/hidden.h"
 #include "stages/job_weights.h"
 #include "stages/messages.h"
@@ -16,16 +16,17 @@ using Step = std::function<at::Tensor(int64_t first, int64_t count)>;
 
 Step UnitStep(const JobWeights& weights, const Unit& unit, const TensorParts& hidden,
               bool as_stored) {
-  const at::ScalarType product_type = FastProductType();
+  const Ops& ops = JobBackend().ops();
+  const at::ScalarType product_type = JobBackend().product_type();
   const Architecture& a = weights.architecture();
   if (unit.span == Unit::kExperts) {
-    return [hidden, mixture = Mixture(a, unit.block, weights.loader(), CpuOps(), product_type)](
+    return [hidden, mixture = Mixture(a, unit.block, weights.loader(), ops, product_type)](
                int64_t first, int64_t count) mutable {
       return mixture.Forward(hidden.Load(first, count));
     };
   }
-  return [=, block = Block(a, unit, weights.loader(), CpuOps(), product_type)](int64_t first,
-                                                                               int64_t count) {
+  return [=, block = Block(a, unit, weights.loader(), ops, product_type)](int64_t first,
+                                                                          int64_t count) {
     const at::Tensor x = hidden.Load(first, count);
     if (!as_stored) return block.Forward(x);
     return AdvanceAsStored(block, block.Begin(x), 0, block.set_count()).residual;
@@ -42,10 +43,11 @@ Step TokenStep(const JobWeights& weights, const proto::ForwardTask& task, const 
   if (!task.mtp_input()) {
     return [=](int64_t first, int64_t count) { return Embed(a, embedding, ids(first, count)); };
   }
-  return [ids, hidden = OpenParts(job, "hidden"), join = MtpInput(a, embedding, weights.loader())](
-             int64_t first, int64_t count) {
-    return join(ids(first, count), hidden.Load(first, count));
-  };
+  return
+      [ids, hidden = OpenParts(job, "hidden"),
+       join = MtpInput(a, embedding, weights.loader(), ExactOps())](int64_t first, int64_t count) {
+        return join(ids(first, count), hidden.Load(first, count));
+      };
 }
 
 }  // namespace
@@ -58,12 +60,13 @@ void RunCacheInputs(JobContext& job) {
       task.has_unit() ? OpenParts(job, "hidden") : OpenParts(job, "tokens", kTokensFile);
   // The tune job may have made this result on its way, and both must give the same bytes.
   const bool as_stored = !job.Parts("quantized", kQuantizedFile).empty();
-  const Step step = task.has_unit() ? UnitStep(weights, unit, input, as_stored)
-                                    : TokenStep(weights, task, input, job);
+  const Step step = task.has_unit()
+                        ? UnitStep(weights, unit, Streamed(input, JobBackend().ops()), as_stored)
+                        : TokenStep(weights, task, input, job);
 
   const int64_t samples = task.has_unit() ? input.shape()[0] : task.samples();
   const int64_t tokens = input.shape()[1];
-  const int64_t slice = ForwardSamples(unit, tokens);
+  const int64_t slice = ForwardSamples(unit, tokens, OnDevice());
   const Architecture& a = weights.architecture();
   HiddenWriter output(UnitName(a, unit), kStoredType);
   output.AddPart(job.Output(kHiddenFile), {samples, tokens, a.width});

@@ -11,6 +11,7 @@
 #include "model/ends.h"
 #include "model/sizes.h"
 #include "model/tensor_io.h"
+#include "stages/device.h"
 #include "stages/job_weights.h"
 #include "stages/stages.h"
 
@@ -21,22 +22,26 @@ namespace {
 class Writer {
  public:
   explicit Writer(const JobWeights& weights)
-      : architecture_(weights.architecture()),
+      : product_type_(OnDevice() ? at::kFloat : JobBackend().product_type()),
+        architecture_(weights.architecture()),
         embedding_(weights.Stored(architecture_.embedding())),
-        norm_(architecture_, weights.loader(), architecture_.final_norm()),
-        head_(weights.loader()(architecture_.head()).to(WeightType(FastProductType()))),
-        decoder_(architecture_, MainUnits(architecture_), weights.loader(), CpuOps(),
-                 FastProductType()) {}
+        norm_(architecture_, weights.loader(), architecture_.final_norm(), ExactOps()),
+        head_(weights.loader()(architecture_.head())
+                  .to(ExactOps().device())
+                  .to(WeightType(product_type_))),
+        decoder_(architecture_, MainUnits(architecture_), weights.loader(), ExactOps(),
+                 product_type_) {}
 
   void Begin(int64_t tokens) { decoder_.BeginSamples(tokens); }
 
   // The logits that follow each sample's next token.
   at::Tensor Read(const at::Tensor& tokens) {
     const at::Tensor x = decoder_.Forward(Embed(architecture_, embedding_, tokens.unsqueeze(1)));
-    return Logits(architecture_, norm_(x), head_);
+    return Logits(architecture_, norm_(x), head_, ExactOps());
   }
 
  private:
+  at::ScalarType product_type_;
   const Architecture& architecture_;
   const StoredTensor& embedding_;
   RmsNorm norm_;
@@ -53,6 +58,30 @@ int64_t Draw(std::span<float> logits, std::mt19937_64& random) {
     if (left < 0) return static_cast<int64_t>(token);
   }
   return std::ranges::max_element(logits) - logits.begin();
+}
+
+// A token for each row of `logits`.
+std::vector<int64_t> DrawOnCpu(const at::Tensor& logits, std::span<std::mt19937_64> randoms) {
+  std::vector<int64_t> tokens(randoms.size());
+  ParallelFor(std::ssize(tokens), [&, rows = View(logits)](int64_t i) {
+    tokens[i] = Draw(std::span(rows.Row(i), rows.columns), randoms[i]);
+  });
+  return tokens;
+}
+
+// The running sums are of integers, as a GPU adds those of floats in no fixed order.
+std::vector<int64_t> DrawOnDevice(const at::Tensor& logits, std::span<std::mt19937_64> randoms) {
+  constexpr double kUnit = int64_t{1} << 32;
+  const at::Tensor sums =
+      logits.sub(logits.amax(1, /*keepdim=*/true)).exp_().mul_(kUnit).to(at::kLong).cumsum(1);
+  const at::Tensor marks = sums.slice(1, -1).cpu().clone(at::MemoryFormat::Contiguous);
+  for (size_t i = 0; i < randoms.size(); ++i) {
+    int64_t& mark = marks.data_ptr<int64_t>()[i];
+    mark = static_cast<int64_t>(mark * std::generate_canonical<double, 53>(randoms[i]));
+  }
+  const at::Tensor tokens =
+      sums.le(marks.to(sums.device())).sum(1).clamp_max_(logits.size(1) - 1).cpu();
+  return {tokens.const_data_ptr<int64_t>(), tokens.const_data_ptr<int64_t>() + tokens.numel()};
 }
 
 }  // namespace
@@ -86,9 +115,7 @@ void RunSample(JobContext& job) {
       text.narrow(0, first, count).select(1, position).copy_(at::tensor(tokens));
       if (position + 1 == length) break;
       const at::Tensor logits = writer.Read(at::tensor(tokens));
-      ParallelFor(count, [&, rows = View(logits)](int64_t i) {
-        tokens[i] = Draw(std::span(rows.Row(i), rows.columns), randoms[i]);
-      });
+      tokens = OnDevice() ? DrawOnDevice(logits, randoms) : DrawOnCpu(logits, randoms);
       job.ReportProgress(static_cast<double>(first * length + count * position) / text.numel(),
                          std::nullopt);
     }

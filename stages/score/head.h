@@ -14,8 +14,10 @@ namespace quarry {
 // What is needed of one position's logits, gathered a range of the vocabulary at a time.
 class Prediction {
  public:
-  // `logits` and `other`, another model's or the same, cover the tokens from `first`.
-  void Add(std::span<const float> logits, const float* other, int64_t first);
+  // Gives each prediction its row of `logits`. Those and `other`, another model's or the same, are
+  // on the job's device, and cover the tokens from `first`.
+  static void AddRange(const at::Tensor& logits, const at::Tensor& other, int64_t first,
+                       std::span<Prediction> predictions);
 
   int32_t best() const { return best_; }
   // Of the token that has this logit.
@@ -26,6 +28,9 @@ class Prediction {
   }
 
  private:
+  void Add(std::span<const float> logits, const float* other, int64_t first);
+  // For a range whose largest logit is the largest so far.
+  void Raise(float top, int64_t best);
   double LogSum() const;
 
   float top_ = -std::numeric_limits<float>::infinity();
@@ -34,6 +39,16 @@ class Prediction {
   double sum_ = 0;
   double gap_ = 0;
 };
+
+// The logit of one token at one position.
+struct WantedLogit {
+  int64_t position;
+  int64_t token;
+  float value = 0;
+};
+
+// Fills in those that lie in a range of the vocabulary, which begins at `first`.
+void PickLogits(const at::Tensor& logits, int64_t first, std::span<WantedLogit> wanted);
 
 // One model's logits for some positions at a time.
 class Predictor {
@@ -44,7 +59,7 @@ class Predictor {
   virtual int64_t capacity() const = 0;
   // They count through all of the job's samples.
   virtual void Take(int64_t first, int64_t count) = 0;
-  // [positions, one range of the vocabulary].
+  // [positions, one range of the vocabulary], on the job's device.
   virtual at::Tensor LogitsFrom(int64_t first_token) const = 0;
 };
 
@@ -54,15 +69,13 @@ class Head final : public Predictor {
   // `hidden` is [samples, tokens, width]. `norm` names the norm before the head.
   Head(const JobWeights& weights, const StoredTensor& hidden, const std::string& norm);
 
-  int64_t capacity() const override { return kHeadPositions; }
+  int64_t capacity() const override;
   void Take(int64_t first, int64_t count) override;
   void Take(std::span<const int64_t> positions);
   at::Tensor LogitsFrom(int64_t first_token) const override;
 
-  // For the positions taken. `visit(position, logits, first token)` is shown each range, on any
-  // thread.
-  using Visit = std::function<void(int64_t, std::span<const float>, int64_t)>;
-  std::vector<Prediction> Predict(const Visit& visit = nullptr) const;
+  // For the positions taken, which `wanted` counts from 0.
+  std::vector<Prediction> Predict(std::span<WantedLogit> wanted = {}) const;
 
  private:
   const JobWeights& weights_;

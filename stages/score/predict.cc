@@ -17,29 +17,21 @@ namespace {
 std::vector<double> LogLikelihoods(const Forest& forest, Head& head, Monitor& monitor) {
   const std::vector<Forest::Target>& targets = forest.targets;
   std::vector<double> sums(forest.characters.size());
-  std::vector<float> logits(targets.size());
   for (size_t next = 0; next < targets.size();) {
     monitor.ReportProgress(static_cast<double>(next) / targets.size(), std::nullopt);
+    const size_t start = next;
     std::vector<int64_t> rows;
-    // Of each row's targets, and of those after the last.
-    std::vector<size_t> starts = {next};
+    std::vector<WantedLogit> wanted;
     while (next < targets.size() && std::ssize(rows) < head.capacity()) {
       rows.push_back(targets[next].row);
-      while (next < targets.size() && targets[next].row == rows.back()) ++next;
-      starts.push_back(next);
+      for (; next < targets.size() && targets[next].row == rows.back(); ++next) {
+        wanted.push_back({std::ssize(rows) - 1, targets[next].token});
+      }
     }
     head.Take(rows);
-    const std::vector<Prediction> predictions =
-        head.Predict([&](int64_t i, std::span<const float> range, int64_t first) {
-          for (size_t target = starts[i]; target < starts[i + 1]; ++target) {
-            const int64_t column = targets[target].token - first;
-            if (column >= 0 && column < std::ssize(range)) logits[target] = range[column];
-          }
-        });
-    for (size_t i = 0; i < rows.size(); ++i) {
-      for (size_t target = starts[i]; target < starts[i + 1]; ++target) {
-        sums[targets[target].choice] -= predictions[i].Surprise(logits[target]);
-      }
+    const std::vector<Prediction> predictions = head.Predict(wanted);
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      sums[targets[start + i].choice] -= predictions[wanted[i].position].Surprise(wanted[i].value);
     }
   }
   return sums;

@@ -1,9 +1,8 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "model/cpu/matmul.h"
-#include "model/cpu/parallel.h"
 #include "model/sizes.h"
+#include "stages/device.h"
 #include "stages/forward/eval.h"
 #include "stages/messages.h"
 #include "stages/score/files.h"
@@ -35,7 +34,7 @@ class RunningGraph final : public Predictor {
   }
 
   at::Tensor LogitsFrom(int64_t first_token) const override {
-    return logits_.slice(1, first_token, first_token + kVocabularyRange);
+    return logits_.slice(1, first_token, first_token + kVocabularyRange).to(ExactOps().device());
   }
 
  private:
@@ -76,31 +75,25 @@ StoredTensor LastHidden(const proto::ScoreTask& task, const JobWeights& weights,
 // For the positions that both have taken. `next` has the token after each.
 void Compare(const Predictor& source, const Predictor& output, const int32_t* next,
              int64_t vocabulary, std::span<TokenScore> scores) {
-  struct Side {
-    Prediction prediction;
-    float true_logit = 0;
-  };
-  std::vector<Side> expected(scores.size());
-  std::vector<Side> found(scores.size());
+  std::vector<Prediction> expected(scores.size());
+  std::vector<Prediction> found(scores.size());
+  std::vector<WantedLogit> expected_next(scores.size());
+  for (int64_t i = 0; i < std::ssize(scores); ++i) expected_next[i] = {i, next[i]};
+  std::vector<WantedLogit> found_next = expected_next;
   for (int64_t first = 0; first < vocabulary; first += kVocabularyRange) {
     const at::Tensor source_logits = source.LogitsFrom(first);
     const at::Tensor logits = output.LogitsFrom(first);
-    const Matrix a = View(source_logits);
-    const Matrix b = View(logits);
-    ParallelRows(a.rows, a.columns, [&](int64_t i) {
-      expected[i].prediction.Add(std::span(a.Row(i), a.columns), b.Row(i), first);
-      found[i].prediction.Add(std::span(b.Row(i), b.columns), a.Row(i), first);
-      if (next[i] < first || next[i] >= first + a.columns) return;
-      expected[i].true_logit = a.Row(i)[next[i] - first];
-      found[i].true_logit = b.Row(i)[next[i] - first];
-    });
+    Prediction::AddRange(source_logits, logits, first, expected);
+    Prediction::AddRange(logits, source_logits, first, found);
+    PickLogits(source_logits, first, expected_next);
+    PickLogits(logits, first, found_next);
   }
   for (size_t i = 0; i < scores.size(); ++i) {
-    const Prediction& ours = found[i].prediction;
-    const Prediction& theirs = expected[i].prediction;
+    const Prediction& ours = found[i];
+    const Prediction& theirs = expected[i];
     scores[i] = {.divergence = static_cast<float>(theirs.Divergence(ours)),
-                 .surprise = static_cast<float>(ours.Surprise(found[i].true_logit)),
-                 .source_surprise = static_cast<float>(theirs.Surprise(expected[i].true_logit)),
+                 .surprise = static_cast<float>(ours.Surprise(found_next[i].value)),
+                 .source_surprise = static_cast<float>(theirs.Surprise(expected_next[i].value)),
                  .best = ours.best(),
                  .source_best = theirs.best()};
   }

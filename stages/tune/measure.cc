@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "model/cpu/parallel.h"
+#include "stages/device.h"
 
 namespace quarry {
 namespace {
@@ -43,12 +44,13 @@ void MeasureWeights(const TuningProblem& problem, const QuantizedLayers& layers,
 }
 
 // A band at a time, so that no whole matrix is dequantized.
-at::Tensor Product(const at::Tensor& input, const LayerSet& set, const QuantizedLayers& layers) {
+at::Tensor Product(const Ops& ops, const at::Tensor& input, const LayerSet& set,
+                   const QuantizedLayers& layers) {
   std::vector<at::Tensor> bands;
   for (const Layer& layer : set.layers) {
     for (int64_t first = 0; first < layer.outputs; first += kBandRows) {
-      bands.push_back(
-          CpuOps().Linear(input, DequantizeRows(layers.at(layer.name), first, kBandRows)));
+      const at::Tensor band = DequantizeForJob(layers.at(layer.name), first, kBandRows);
+      bands.push_back(ops.Linear(input, band.to(ops.activation_type())));
     }
   }
   return at::cat(bands, 1);
@@ -56,17 +58,19 @@ at::Tensor Product(const at::Tensor& input, const LayerSet& set, const Quantized
 
 void MeasureBlock(const TuningProblem& problem, const QuantizedLayers& layers, JobContext& job) {
   const auto start = [](const TensorParts& all) { return all.Load(0, 1).slice(1, 0, kTokens); };
-  Block block(problem.architecture, problem.unit, problem.load, CpuOps(), problem.product_type);
+  const Ops& ops = problem.ops();
+  Block block = problem.MakeBlock();
   const at::Tensor input = start(problem.hidden);
   const at::Tensor wanted =
-      problem.target.parts().empty() ? block.Forward(input) : start(problem.target).to(at::kFloat);
+      (problem.target.parts().empty() ? block.Forward(input) : start(problem.target))
+          .to(ops.device(), at::kFloat);
   for (const auto& [set, grid] : problem.grids) {
-    block.SetProduct(set, [&layers, own = block.sets()[set]](const at::Tensor& x) {
-      return Product(x, own, layers);
+    block.SetProduct(set, [&ops, &layers, own = block.sets()[set]](const at::Tensor& x) {
+      return Product(ops, x, own, layers);
     });
   }
   // By token, as the first can be thousands of times the size of the others.
-  const at::Tensor errors = block.Forward(input).sub(wanted).square_().sum(2);
+  const at::Tensor errors = block.Forward(input).to(at::kFloat).sub(wanted).square_().sum(2);
   job.SetMetric("block_error",
                 errors.div_(wanted.square().sum(2).add_(1e-12)).sqrt_().mean().item<double>());
 }

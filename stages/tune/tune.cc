@@ -1,10 +1,10 @@
 #include "stages/tune/tune.h"
 
-#include "model/cpu/matmul.h"
 #include "quant/importance.h"
 #include "quant/method.h"
 #include "quant/method_description.h"
 #include "quant/stored_states.h"
+#include "stages/device.h"
 #include "stages/hidden.h"
 #include "stages/job_weights.h"
 #include "stages/messages.h"
@@ -22,10 +22,11 @@ TuningProblem Pose(const proto::TuneTask& task, const JobWeights& weights, const
       .load = weights.loader(),
       .load_rows = [&](const std::string& name, int64_t first,
                        int64_t count) { return LoadRows(weights.Stored(name), first, count); },
-      .product_type = FastProductType(),
+      .product_type = JobBackend().product_type(),
       .iterations = task.iterations(),
       .batch_size = task.batch_size(),
       .seed = task.seed()};
+  problem.backend = &JobBackend();
   problem.grids = SetGrids(LayerSets(problem.architecture, problem.unit), task.layers());
   TORCH_CHECK(FindMethod(task.method()).version == task.method_version(),
               "this worker has another version of ", task.method(),

@@ -54,6 +54,8 @@ class Quarry:
         folder.mkdir(exist_ok=True)
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("QUARRY_")}
         self.env["QUARRY_HOME"] = str(self.home)
+        if "QUARRY_TEST_DEVICE" not in os.environ:
+            self.env["CUDA_VISIBLE_DEVICES"] = ""
 
     def write(self, recipe):
         self.recipe.write_text(yaml.safe_dump(json.loads(json.dumps(recipe, default=str))))

@@ -1,5 +1,6 @@
 // The scheduler as runs share workers and a store, some of them faulty.
 
+#include "proto/outcome.h"
 #include "tests/unit/scheduling.h"
 
 namespace quarry {
@@ -68,6 +69,65 @@ TEST_F(Scheduling, LeavesMatrixProductsToAGpuWhileThereIsOne) {
               testing::Contains(HasSubstr("a1 waits for a busy worker with a GPU")));
   Wait(16);
   EXPECT_EQ(Drain().size(), 3);
+}
+
+proto::Plan GpuPlan(int count) {
+  proto::Plan plan = WidePlan("a", count);
+  for (int job = 0; job < count; ++job) plan.mutable_jobs(job)->set_suits_gpu(true);
+  return plan;
+}
+
+proto::Outcome Exhausted() {
+  proto::Outcome outcome;
+  outcome.set_out_of_memory(true);
+  return outcome;
+}
+
+TEST_F(Scheduling, MovesAJobThatOutgrowsTheGpusToACpuWhateverTheirHostsHave) {
+  const WorkerInfo first{.name = "first", .memory_bytes = 9000, .gpu = true};
+  const WorkerInfo second{.name = "second", .memory_bytes = 9000, .gpu = true};
+  for (const WorkerInfo& gpu : {first, second}) EXPECT_FALSE(Claim(gpu).has_job());
+  scheduler_->Start("a", GpuPlan(1));
+  for (const WorkerInfo& gpu : {first, first, second}) {
+    EXPECT_FALSE(Claim("cpu", 1000).has_job());
+    ASSERT_TRUE(Finish(Claim(gpu), Exhausted()));
+  }
+  Restart();
+  for (const WorkerInfo& gpu : {first, second}) EXPECT_FALSE(Claim(gpu).has_job());
+  EXPECT_THAT(scheduler_->Status("a").waiting(), testing::Contains(HasSubstr("without a GPU")));
+  for (int attempt = 0; attempt < 5; ++attempt)
+    ASSERT_TRUE(Finish(Claim("cpu", 1000), Exhausted()));
+  EXPECT_THAT(scheduler_->Status("a").error(), HasSubstr("on the largest worker"));
+}
+
+TEST_F(Scheduling, AsksARunOnOneMachineForACpuButParksTheJobInAClusterOfGpus) {
+  const WorkerInfo gpu{.name = "gpu", .gpu = true};
+  scheduler_->Start("a", GpuPlan(1));
+  for (int attempt = 0; attempt < 6; ++attempt) ASSERT_TRUE(Finish(Claim(gpu), Exhausted()));
+  EXPECT_THAT(scheduler_->Status("a").error(), HasSubstr("a larger GPU or none"));
+
+  Restart({.attached = true});
+  scheduler_->Start("b", GpuPlan(1));
+  while (!scheduler_->NeedsCpuWorker()) ASSERT_TRUE(Finish(Claim(gpu), Exhausted()));
+  EXPECT_FALSE(Claim(gpu).has_job());
+  EXPECT_EQ(Drain().size(), 2);
+  EXPECT_EQ(State("b"), RunStatus::DONE);
+  EXPECT_FALSE(scheduler_->NeedsCpuWorker());
+}
+
+TEST_F(Scheduling, ReportsThePeakOfDeviceMemoryAndMixedDevicesAcrossARestart) {
+  scheduler_->Start("a", GpuPlan(4));
+  for (const double bytes : {1e9, 3e9, 2e9}) {
+    proto::Outcome outcome;
+    (*outcome.mutable_result()->mutable_metrics())[kDeviceBytesMetric] = bytes;
+    ASSERT_TRUE(Finish(Claim({.name = "gpu", .gpu = true}), outcome));
+  }
+  const auto peak = testing::ContainsRegex("device memory.* 3[.0]* GB, for a1");
+  EXPECT_THAT(scheduler_->Status("a").notes(), testing::ElementsAre(peak));
+  Restart();
+  Drain();
+  EXPECT_THAT(scheduler_->Status("a").notes(),
+              testing::ElementsAre(peak, HasSubstr("on a CPU and some on a GPU")));
 }
 
 TEST_F(Scheduling, GivesAJobOnlyToAWorkerOfItsVersionAndSaysSo) {

@@ -76,7 +76,7 @@ workers:
 # One Deployment for each. Add more under any name.
 pools:
   cpu: {}
-  # Needs a build with CUDA, which does not exist yet. Each pod has one GPU, and sees it as number 0.
+  # Needs an image built for CUDA. Each pod has one GPU, and sees it as number 0.
   gpu:
     enabled: false
     device: cuda:0
