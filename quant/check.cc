@@ -210,6 +210,7 @@ class Comparison {
 std::vector<Difference> CompareWithCpu(const Backend& backend) { return Comparison(backend).Run(); }
 
 void CheckBackend(const Backend& backend) {
+  if (!backend.ops().on_device()) return;
   std::vector<std::string> wrong;
   for (const auto& [name, found, allowed] : CompareWithCpu(backend)) {
     // Written so that NaN fails.

@@ -17,7 +17,7 @@ struct Difference {
 // Runs each of the backend's kernels, and the CPU's, on the same small random input.
 std::vector<Difference> CompareWithCpu(const Backend& backend);
 
-// Throws, with their names, if any of those differ by more than is allowed.
+// Throws, with their names, if any of those differ by more than is allowed. The CPU passes at once.
 void CheckBackend(const Backend& backend);
 
 }  // namespace quarry
