@@ -14,9 +14,9 @@ endfunction()
 
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/generated)
 quarry_proto(quarry_proto
-  SOURCES adopt.proto calibrate.proto credentials.proto eval.proto job.proto ledger.proto plan.proto
-          publish.proto recipe.proto run.proto source.proto stage.proto tasks.proto trace.proto
-          watch.proto)
+  SOURCES adopt.proto budget.proto calibrate.proto credentials.proto eval.proto job.proto
+          ledger.proto plan.proto publish.proto recipe.proto run.proto sensitivity.proto
+          source.proto stage.proto tasks.proto trace.proto watch.proto)
 
 quarry_proto(quarry_service_proto SOURCES service.proto LINKS quarry_proto gRPC::grpc++)
 protobuf_generate(TARGET quarry_service_proto PROTOS ${CMAKE_CURRENT_SOURCE_DIR}/service.proto

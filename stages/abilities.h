@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <span>
 #include <string>
 #include <vector>
@@ -8,6 +9,17 @@
 #include "stages/description.h"
 
 namespace quarry {
+
+// Those that the coordinator runs.
+inline constexpr std::array kCoordinatorStages = {kFetchStage, kPublishStage};
+
+// Those that workers run.
+inline constexpr std::array kStages = {
+    kCheckStage,       kCheckRangeStage, kConfigureOnnxStage, kCalibrateStage, kSampleStage,
+    kCacheInputsStage, kTuneStage,       kPackStage,          kAssembleStage,  kExportOnnxStage,
+    kBuildMtpStage,    kJoinOnnxStage,   kExportStage,        kJoinStage,      kAdoptStage,
+    kEvalStage,        kScoreStage,      kPassageStage,       kQuestionsStage, kDraftStage,
+    kAnswerStage,      kSummarizeStage};
 
 // An ability is a stage, a method or a format with its version: "tune/3". A worker gets only jobs
 // for which it has all.

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -24,6 +23,7 @@ inline constexpr StageDescription kCheckStage{"check", 2};
 inline constexpr StageDescription kCalibrateStage{"calibrate", 1};
 inline constexpr StageDescription kSampleStage{"sample", 4, true};
 inline constexpr StageDescription kCacheInputsStage{"cache_inputs", 4, true};
+inline constexpr StageDescription kSensitivityStage{"sensitivity", 1, true};
 inline constexpr StageDescription kTuneStage{"tune", 3, true};
 inline constexpr StageDescription kPackStage{"pack", 2};
 inline constexpr StageDescription kAssembleStage{"assemble", 2};
@@ -42,17 +42,6 @@ inline constexpr StageDescription kScoreStage{"score", 4, true};
 inline constexpr StageDescription kDraftStage{"draft", 1, true};
 inline constexpr StageDescription kAnswerStage{"answer", 1, true};
 inline constexpr StageDescription kSummarizeStage{"summarize", 1};
-
-// Those that the coordinator runs.
-inline constexpr std::array kCoordinatorStages = {kFetchStage, kPublishStage};
-
-// Those that workers run.
-inline constexpr std::array kStages = {
-    kCheckStage,       kCheckRangeStage, kConfigureOnnxStage, kCalibrateStage, kSampleStage,
-    kCacheInputsStage, kTuneStage,       kPackStage,          kAssembleStage,  kExportOnnxStage,
-    kBuildMtpStage,    kJoinOnnxStage,   kExportStage,        kJoinStage,      kAdoptStage,
-    kEvalStage,        kScoreStage,      kPassageStage,       kQuestionsStage, kDraftStage,
-    kAnswerStage,      kSummarizeStage};
 
 // The name of one part of an input that comes in parts.
 inline std::string PartName(const std::string& input, size_t part) {

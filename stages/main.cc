@@ -12,7 +12,7 @@
 #include "hub/digest_memo.h"
 #include "model/cpu/parallel.h"
 #include "model/sizes.h"
-#include "stages/description.h"
+#include "stages/abilities.h"
 #include "stages/device.h"
 #include "stages/stages.h"
 #include "worker/memory.h"

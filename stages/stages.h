@@ -11,6 +11,7 @@ void RunCalibrate(JobContext& job);
 void RunSample(JobContext& job);
 void RunCacheInputs(JobContext& job);
 void RunEval(JobContext& job);
+void RunSensitivity(JobContext& job);
 void RunTune(JobContext& job);
 void RunPack(JobContext& job);
 void RunAssemble(JobContext& job);
