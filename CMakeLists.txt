@@ -1,8 +1,17 @@
-cmake_minimum_required(VERSION 3.30)
+option(QUARRY_STANDALONE "Build only the numeric code, with nothing but PyTorch installed" OFF)
+# That build has to make do with the tools on a PyTorch image.
+if(QUARRY_STANDALONE)
+  cmake_minimum_required(VERSION 3.30...4.4)
+else()
+  cmake_minimum_required(VERSION 4.4)
+endif()
 project(quarry VERSION 0.1.0 LANGUAGES CXX)
+if(NOT QUARRY_STANDALONE AND CMAKE_CXX_COMPILER_ID STREQUAL GNU
+   AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+  message(FATAL_ERROR "Quarry needs GCC 16 or later, which `./dev build` installs")
+endif()
 
 option(QUARRY_CUDA "Compile the CUDA kernels" OFF)
-option(QUARRY_STANDALONE "Build only the numeric code, with nothing but PyTorch installed" OFF)
 set(QUARRY_TORCH "" CACHE PATH "A PyTorch package to take libtorch from")
 
 include(cmake/Quarry.cmake)
