@@ -43,7 +43,8 @@ class Benchmark final : public Monitor {
         method_(FindMethod(method).name),
         iterations_(iterations) {}
 
-  void Run(const at::Tensor& tokens) {
+  // Gives the figures, as JSON.
+  std::string Run(const at::Tensor& tokens) {
     const at::Tensor embedding = LoadTensor(model_.tensors.at(a_.embedding()));
     shape_ = {tokens.size(0), tokens.size(1), a_.width};
     const TensorFile embedded = NewFile();
@@ -72,12 +73,10 @@ class Benchmark final : public Monitor {
       lap("tuned");
       hidden = problem.pass_on ? TensorParts({output.stored()}) : Forward(problem, problem.hidden);
     }
-    std::cout
-        << std::format(
-               R"({{"seconds": {}, "step_seconds": {}, "peak_bytes": {}, "storing_seconds": {}}})",
-               NowSeconds() - start - storing_, step_seconds_, PeakMemory(backend_.ops().device()),
-               storing_)
-        << '\n';
+    return std::format(
+        R"({{"seconds": {}, "step_seconds": {}, "peak_bytes": {}, "storing_seconds": {}}})",
+        NowSeconds() - start - storing_, step_seconds_, PeakMemory(backend_.ops().device()),
+        storing_);
   }
 
   void Save(const fs::path& path) const {
@@ -190,8 +189,13 @@ void Main(const std::vector<std::string>& words) {
   SetUpCpu(Cores());
   const std::unique_ptr<Backend> backend = OpenBackend(words.at(3));
   CheckBackend(*backend);
-  Benchmark benchmark(words[0], *backend, words.at(4), std::stoll(words.at(5)));
-  const auto run = [&] { benchmark.Run(LoadTensor(OpenTensorFile(words[1]))); };
+  const at::Tensor tokens = LoadTensor(OpenTensorFile(words[1]));
+  const int64_t iterations = std::stoll(words.at(5));
+  // Like the peer, it is timed as any block but a process's first: with its libraries loaded.
+  Benchmark(words[0], *backend, words[4], std::min<int64_t>(iterations, 1))
+      .Run(tokens.slice(0, 0, 8));
+  Benchmark benchmark(words[0], *backend, words[4], iterations);
+  const auto run = [&] { std::cout << benchmark.Run(tokens) << '\n'; };
   words.size() > 6 ? ProfileKernels(run) : run();
   if (words[2] != "-") benchmark.Save(words[2]);
 }

@@ -64,7 +64,17 @@ at::Tensor EmptyRows(const StoredTensor& stored, int64_t count) {
 
 at::Tensor LoadTensor(const StoredTensor& stored) {
   at::Tensor tensor = at::empty(stored.type.shape, TypeOf(stored));
-  ReadBytes(stored, Bytes(tensor));
+  const std::span<std::byte> bytes = Bytes(tensor);
+  if (stored.decoder || std::ssize(bytes) <= kBytesPerTask) {
+    ReadBytes(stored, bytes);
+    return tensor;
+  }
+  const File file = File::Open(stored.path);
+  ParallelFor(CeilDiv(std::ssize(bytes), kBytesPerTask), [&](int64_t task) {
+    const int64_t first = task * kBytesPerTask;
+    ReadBytes(stored, bytes.subspan(first, std::min(kBytesPerTask, std::ssize(bytes) - first)),
+              first, &file);
+  });
   return tensor;
 }
 
