@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "cli/table.h"
+#include "coordinator/report.h"
 #include "stages/description.h"
 
 namespace quarry {
@@ -31,6 +32,12 @@ std::string Describe(const proto::PlannedLayer& layer) {
   if (layer.group_size() == 0) return layer.scheme() + ", by rows";
   return std::format("{}, groups of {}, {}symmetric", layer.scheme(), layer.group_size(),
                      layer.symmetric() ? "" : "a");
+}
+
+std::string Describe(const proto::Budget& budget) {
+  return std::format(
+      "  {:.3f} bits for each weight, from {}. The run measures the layers, and then chooses anew",
+      budget.bits(), Join(std::vector(budget.schemes().begin(), budget.schemes().end())));
 }
 
 // One row for the layers that differ only in their block and expert.
@@ -156,6 +163,7 @@ std::string PlanText(const proto::Plan& plan) {
                           settings.batch_size());
     }
     if (settings.has_chain()) text += ", chain " + Chain(settings);
+    if (output.has_budget()) text += '\n' + Describe(output.budget());
     text += '\n' + FormatTable(LayerRows(output), "  ");
   }
   return text;
@@ -195,6 +203,7 @@ std::string PlanJson(const proto::Plan& plan) {
          {"repo", output.repo().empty() ? Json() : Json(output.repo())},
          {"max_kl", output.gate().has_max_kl() ? Json(output.gate().max_kl()) : Json()},
          {"layers", layers}});
+    if (output.has_budget()) json["outputs"].back()["budget"] = BudgetJson(output.budget());
   }
   return json.dump(2) + '\n';
 }

@@ -22,17 +22,18 @@ quarry_library(quarry_pages
   LINKS quarry_report)
 
 quarry_library(quarry_planner
-  SOURCES plan/eval.cc plan/eval_passes.cc plan/folders.cc plan/job_graph.cc plan/layer_rules.cc plan/outputs.cc
-          plan/parts.cc plan/passes.cc plan/planner.cc plan/publish.cc plan/questions.cc
-          plan/samples.cc plan/source_model.cc plan/tuning.cc
+  SOURCES plan/budget.cc plan/eval.cc plan/eval_passes.cc plan/folders.cc plan/free_parts.cc
+          plan/job_graph.cc plan/knapsack.cc plan/layer_rules.cc plan/outputs.cc plan/parts.cc
+          plan/passes.cc plan/planner.cc plan/publish.cc plan/questions.cc plan/samples.cc
+          plan/sensitivity.cc plan/source_model.cc plan/tuning.cc
   LINKS quarry_formats quarry_report quarry_scheduler)
 
 quarry_library(quarry_coordinator
   SOURCES access.cc collect.cc coordinator.cc errands.cc http_server.cc metrics.cc
           pages/dashboard.cc publish/credentials.cc
-          publish/publisher.cc publish/redact.cc receiver.cc rocks_ledger.cc service.cc uploads.cc
-          watch/pass.cc watch/records.cc watch/rules.cc watch/schedule.cc watch/summary.cc
-          watch/watcher.cc
+          publish/publisher.cc publish/redact.cc receiver.cc replanner.cc rocks_ledger.cc
+          service.cc uploads.cc watch/pass.cc watch/records.cc watch/rules.cc watch/schedule.cc
+          watch/summary.cc watch/watcher.cc
   LINKS quarry_outcome quarry_pages quarry_planner quarry_recipe quarry_rpc quarry_s3 OpenSSL::SSL
         RocksDB::rocksdb-shared)
 set_source_files_properties(watch/pass.cc PROPERTIES

@@ -17,6 +17,7 @@
 #include "coordinator/metrics.h"
 #include "coordinator/pages/dashboard.h"
 #include "coordinator/plan/planner.h"
+#include "coordinator/replanner.h"
 #include "coordinator/service.h"
 #include "recipe/recipe.h"
 #include "rpc/secrets.h"
@@ -184,6 +185,7 @@ Coordinator::Coordinator(const Home& home, const CoordinatorOptions& options) {
   for (int i = 1; i <= kPublishers; ++i)
     p.helpers.emplace_back(RunErrands, std::ref(p.desk), p.publisher.errands(),
                            std::format("publisher:{}", i));
+  p.helpers.emplace_back(ExtendRuns, std::ref(p.desk), home.root());
   p.helpers.emplace_back(std::bind_front(&Publisher::SendLogs, &p.publisher));
   if (!options.scheduler.attached)
     p.helpers.emplace_back(std::bind_front(&Watcher::Serve, &p.watcher));

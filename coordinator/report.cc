@@ -88,6 +88,25 @@ std::vector<ScoreLine> ScoreLines(const proto::FinishedOutput& output) {
   return lines;
 }
 
+nlohmann::ordered_json BudgetJson(const proto::Budget& budget) {
+  Json choices = Json::array();
+  for (const proto::Choice& choice : budget.choices()) {
+    Json& entry = choices.emplace_back(Json{{"layers", choice.layers()},
+                                            {"block", choice.block()},
+                                            {"part", choice.part()},
+                                            {"weights", choice.weights()},
+                                            {"scheme", choice.scheme()}});
+    for (int i = 0; i < choice.expected_kl_size(); ++i)
+      entry["expected_kl"][budget.schemes(i)] = choice.expected_kl(i);
+  }
+  return {{"target", budget.target_bytes() > 0 ? Json{{"size", budget.target_bytes()}}
+                                               : Json{{"bits", budget.target_bits()}}},
+          {"bits", budget.bits()},
+          {"measured", budget.measured()},
+          {"schemes", std::vector(budget.schemes().begin(), budget.schemes().end())},
+          {"choices", choices}};
+}
+
 nlohmann::ordered_json Report(const RunStatus& status) {
   const uint32_t cached = std::max<int64_t>(
       0, int64_t{status.total_jobs()} - status.executed_jobs() - status.remaining_jobs());
@@ -123,6 +142,7 @@ nlohmann::ordered_json Report(const RunStatus& status) {
     for (const std::string& failure : output.failed_gates())
       entry["failed_gates"].push_back(failure);
     if (!output.published().empty()) entry["published"] = output.published();
+    if (output.has_budget()) entry["budget"] = BudgetJson(output.budget());
   }
   return report;
 }

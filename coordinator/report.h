@@ -33,6 +33,8 @@ std::vector<ScoreLine> ScoreLines(const proto::FinishedOutput& output);
 
 // The content of report.json, for a run in any state.
 nlohmann::ordered_json Report(const proto::RunStatus& status);
+// How a target was spent.
+nlohmann::ordered_json BudgetJson(const proto::Budget& budget);
 std::string ReportJson(const proto::RunStatus& status);
 
 }  // namespace quarry

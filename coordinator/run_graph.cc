@@ -1,12 +1,15 @@
 #include "coordinator/run_graph.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace quarry {
 namespace {
 
 // A tuning job reads three boundaries between blocks, while a fourth is being made.
-uint64_t LeastTransientLimit(const proto::Plan& plan) { return 4 * plan.boundary_bytes(); }
+uint64_t LeastTransientLimit(const proto::Plan& plan) {
+  return 4 * plan.boundary_bytes() + plan.held_bytes();
+}
 
 void SetMember(std::set<int>& set, int index, bool is_member) {
   is_member ? static_cast<void>(set.insert(index)) : static_cast<void>(set.erase(index));
@@ -57,6 +60,9 @@ RunGraph::RunGraph(proto::Plan plan, const std::function<JobState(const std::str
       nodes_[need].path = std::max(nodes_[need].path, nodes_[i].path);
     }
   }
+  first_guess_ = awaits() ? 0 : plan_.jobs_size();
+  for (const std::string& key : plan_.awaited_keys())
+    first_guess_ = std::max(first_guess_, index_.at(key) + 1);
   WantOutputs(1);
   for (int i = 0; i < plan_.jobs_size(); ++i) {
     if (nodes_[i].wanted_by == 0) Refresh(i);
@@ -64,12 +70,17 @@ RunGraph::RunGraph(proto::Plan plan, const std::function<JobState(const std::str
 }
 
 void RunGraph::WantOutputs(int change) {
+  const auto want = [&](const std::string& key) {
+    if (key.empty()) return;
+    nodes_[index_.at(key)].wanted_by += change;
+    Refresh(index_.at(key));
+  };
+  std::ranges::for_each(plan_.awaited_keys(), want);
+  if (awaits()) return;
   for (const proto::PlannedOutput& output : plan_.outputs()) {
     for (const std::string& key :
          {output.assemble_key(), output.score_key(), output.publish_key(), plan_.passage_key()}) {
-      if (key.empty()) continue;
-      nodes_[index_.at(key)].wanted_by += change;
-      Refresh(index_.at(key));
+      want(key);
     }
   }
 }
@@ -125,6 +136,12 @@ void RunGraph::RefreshOne(int index, std::vector<int>& affected) {
   if (has_result && job.transient() && node.wanted_by == 0)
     leftovers_.transient_results.push_back(job.key());
   if (running && (!pending || node.missing > 0)) leftovers_.running_jobs.push_back(job.key());
+}
+
+std::vector<int> RunGraph::Unfinished() const {
+  std::vector<int> jobs(pending_.begin(), pending_.end());
+  jobs.append_range(std::views::iota(first_guess_, plan_.jobs_size()));
+  return jobs;
 }
 
 std::vector<const proto::Job*> RunGraph::PendingJobs() const {

@@ -56,6 +56,12 @@ class RunGraph {
   Leftovers TakeLeftovers() { return std::exchange(leftovers_, {}); }
 
   const proto::Plan& plan() const { return plan_; }
+  // Whether it needs only the plan's awaited jobs. Those from `first_guess` on then stand for what
+  // the next plan will have.
+  bool awaits() const { return !plan_.awaited_keys().empty(); }
+  int first_guess() const { return first_guess_; }
+  // Those, and the pending jobs.
+  std::vector<int> Unfinished() const;
   // Indices of the jobs that are needed and have no result, and of some of those.
   const std::set<int>& pending() const { return pending_; }
   const std::set<int>& running() const { return running_; }
@@ -121,6 +127,7 @@ class RunGraph {
   std::set<int> running_;
   std::set<int> parked_;
   std::vector<Queue> queues_;
+  int first_guess_ = 0;
   size_t ready_ = 0;
   size_t suiting_gpu_ = 0;
   PrefixSums alive_;

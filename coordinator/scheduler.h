@@ -70,6 +70,11 @@ class Scheduler {
   void Start(const std::string& id, proto::Plan plan, const proto::Urgency& urgency = {});
   // Gives a run that is under way another plan, and frees what only the old one could use.
   void Replace(const std::string& id, const proto::Plan& plan);
+  // A run that has done the jobs that its plan awaits stays under way, until it is given the plan
+  // that follows from their results, or the reason why there is none.
+  std::vector<std::string> RunsToExtend() const;
+  void Extend(const std::string& id, proto::Plan plan);
+  void Fail(const std::string& id, const std::string& error, bool invalid_input);
   void Cancel(const std::string& id, const std::string& reason = "");
 
   // Null if there is no such run.
@@ -160,6 +165,9 @@ class Scheduler {
   void Load();
   // Returns the room that the run needs in the store.
   uint64_t Activate(const std::string& id, proto::Plan plan);
+  // Activates it with a clean record for each job. Returns the error if it lacks room.
+  std::optional<std::string> Admit(const std::string& id, proto::Plan plan);
+  void Announce(const std::string& id);
   void Deactivate(const std::string& id);
   void FailRuns(const std::string& key, const std::string& error);
   // A run whose jobs are done fails all the same if an output fails its gate.

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "coordinator/collect.h"
 #include "coordinator/plan/planner.h"
+#include "coordinator/replanner.h"
 #include "coordinator/report.h"
 #include "hub/dataset_pieces.h"
 #include "recipe/recipe.h"
@@ -158,6 +159,7 @@ grpc::Status Service::Resume(Context* context, const proto::SubmitRequest* reque
                        request->id());
     }
     proto::Plan plan = Plan(*request, role, record.recipe());
+    if (request->keep_outputs()) plan = FollowingPlan(std::move(plan), b_.desk, b_.home);
     b_.desk.Call([&](Scheduler& scheduler) {
       if (request->keep_outputs()) RequireOutputs(scheduler, record.status(), plan);
       scheduler.Start(request->id(), std::move(plan),

@@ -355,7 +355,7 @@ double Reader::Real(const YAML::Node& node, const std::string& path, const Field
                    is_share ? "from 0 to 1" : "above 0", node.Scalar()));
 }
 
-// A seed, or a number of weights.
+// A seed, a size in bytes, or a number of weights.
 uint64_t Reader::Amount(const YAML::Node& node, const std::string& path, const Field& field) const {
   const std::string text = Lower(Trim(node.Scalar()));
   if (field.name() == "seed") {
@@ -364,8 +364,13 @@ uint64_t Reader::Amount(const YAML::Node& node, const std::string& path, const F
          std::format("'{}' must be a whole number from 0 to {}, not '{}'", path, UINT64_MAX,
                      node.Scalar()));
   }
-  const std::map<std::string, double, std::less<>> units = {
-      {"", 1}, {"k", 1e3}, {"m", 1e6}, {"b", 1e9}, {"t", 1e12}};
+  using Units = std::map<std::string, double, std::less<>>;
+  static const Units kCounts = {{"", 1}, {"k", 1e3}, {"m", 1e6}, {"b", 1e9}, {"t", 1e12}};
+  static const Units kSizes = {{"", 1},         {"kb", 1e3},     {"mb", 1e6},
+                               {"gb", 1e9},     {"tb", 1e12},    {"kib", 0x1p10},
+                               {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
+  const bool is_size = field.name() == "size";
+  const Units& units = is_size ? kSizes : kCounts;
   const size_t end = std::min(text.size(), text.find_first_not_of("0123456789."));
   const auto unit = units.find(Trim(std::string_view(text).substr(end)));
   const double value =
@@ -373,7 +378,8 @@ uint64_t Reader::Amount(const YAML::Node& node, const std::string& path, const F
   // A small number has lost its unit.
   if (value >= 1000 && value <= 1e15) return std::llround(value);
   Fail(node, path,
-       std::format("'{}' must be an amount such as 40B or 500M, not '{}'", path, node.Scalar()));
+       std::format("'{}' must be an amount such as {}, not '{}'", path,
+                   is_size ? "14GB or 500MiB" : "40B or 500M", node.Scalar()));
 }
 
 std::string Reader::Text(const YAML::Node& node, const std::string& path,

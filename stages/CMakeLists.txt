@@ -31,7 +31,8 @@ quarry_program(quarry-stage
           forward/eval.cc forward/forward.cc hidden.cc job_weights.cc main.cc onnx/export.cc onnx/join.cc
           onnx/weights.cc pack/pack.cc questions/encoder.cc questions/forest.cc questions/layouts.cc
           questions/passage.cc questions/questions.cc sample/sample.cc score/head.cc
-          score/predict.cc score/runtime.cc score/score.cc summarize/statistics.cc
-          summarize/summarize.cc table/export.cc table/join.cc tune/measure.cc tune/tune.cc
+          score/predict.cc score/runtime.cc score/score.cc sensitivity/sensitivity.cc
+          summarize/statistics.cc summarize/summarize.cc table/export.cc table/join.cc
+          tune/measure.cc tune/tune.cc
   LINKS quarry_formats quarry_quant quarry_stage_host quarry_chat_template Parquet::parquet_shared
         ${CMAKE_DL_LIBS})

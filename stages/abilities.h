@@ -19,7 +19,7 @@ inline constexpr std::array kStages = {
     kCacheInputsStage, kTuneStage,       kPackStage,          kAssembleStage,  kExportOnnxStage,
     kBuildMtpStage,    kJoinOnnxStage,   kExportStage,        kJoinStage,      kAdoptStage,
     kEvalStage,        kScoreStage,      kPassageStage,       kQuestionsStage, kDraftStage,
-    kAnswerStage,      kSummarizeStage};
+    kAnswerStage,      kSummarizeStage,  kSensitivityStage};
 
 // An ability is a stage, a method or a format with its version: "tune/3". A worker gets only jobs
 // for which it has all.

@@ -45,6 +45,7 @@ Stage FindStage(const WorkerDevice& device, std::string_view name, uint32_t vers
       {kDraftStage, RunDraft},
       {kAnswerStage, RunAnswer},
       {kSummarizeStage, RunSummarize},
+      {kSensitivityStage, RunSensitivity},
   });
   static_assert(std::ranges::equal(kFunctions | std::views::keys, kStages));
   for (const auto& [description, stage] : kFunctions) {

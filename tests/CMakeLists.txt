@@ -1,5 +1,5 @@
 quarry_test(numeric_test SOURCES unit/kernels_test.cc unit/methods_test.cc unit/ops_test.cc
-                                 unit/solve_test.cc
+                                 unit/sensitivity_test.cc unit/solve_test.cc
                          LINKS quarry_quant)
 quarry_test(device_test SOURCES unit/device_test.cc LINKS quarry_quant)
 
@@ -9,8 +9,8 @@ endif()
 
 quarry_test(system_test
   SOURCES unit/base_test.cc unit/cluster_test.cc unit/durability_test.cc unit/formats_test.cc
-          unit/history_test.cc unit/job_key_test.cc unit/ledger_test.cc unit/publishing_test.cc
-          unit/scheduler_test.cc
+          unit/history_test.cc unit/job_key_test.cc unit/knapsack_test.cc unit/ledger_test.cc
+          unit/publishing_test.cc unit/scheduler_test.cc
           unit/service_test.cc unit/sharing_test.cc
   LINKS quarry_coordinator quarry_simulation)
 set_source_files_properties(unit/history_test.cc PROPERTIES COMPILE_OPTIONS -O2)

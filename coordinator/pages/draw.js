@@ -153,6 +153,32 @@ function layerMaps(errors, blocks) {
   });
 }
 
+// The scheme that each output's target gave to each part of each block.
+function budgetMaps(outputs, placed) {
+  const schemes = distinct(outputs.flatMap((own) => own.budget.schemes));
+  return outputs.map(({ name, budget: { target, bits, choices } }) => {
+    const blocks = distinct([...placed, ...choices.filter((own) => own.part === "head").map(() => "head")]);
+    const tint = (scheme) => colour(schemes.indexOf(scheme));
+    const column = ({ part, block }) => part === "head" ? blocks.indexOf("head") : block;
+    const cells = new Map(choices.map((own) => [`${own.part} ${column(own)}`, own]));
+    const cell = (part, block) => {
+      const { layers, scheme, expected_kl: kl } = cells.get(`${part} ${block}`) ?? {};
+      if (!scheme) return null;
+      const title = `${layers}: ${scheme}${kl ? `, expected to add ${figure(kl[scheme])} to KL` : ""}`;
+      return h("td", { title, style: `background: ${tint(scheme)}` });
+    };
+    const weights = (some) => some.reduce((sum, own) => sum + own.weights, 0);
+    const share = ([scheme, own]) => [`${scheme}, ${percent(weights(own) / weights(choices))}`, tint(scheme)];
+    const wanted = target.size ? bytes(target.size) : `${target.bits} bits`;
+    return [
+      h("h3", name, " ", h("span.hint", `${bits.toFixed(3)} bits, for a target of ${wanted}`)),
+      blockTable(blocks, distinct(choices.map((own) => own.part)), cell),
+      legend([...Map.groupBy(choices, (own) => own.scheme)]
+        .sort(([a], [b]) => schemes.indexOf(a) - schemes.indexOf(b)).map(share)),
+    ];
+  });
+}
+
 // As [the layer, its experts with their tokens].
 function starvedExperts(notes) {
   const text = notes.map((note) => STARVED.exec(note)?.[1] ?? "").join();
@@ -173,7 +199,9 @@ function timeline({ spans, plan }) {
     lanes.set(worker, [...lanes.values()].includes(short) ? `${short} (${lanes.size})` : short);
   }
   // Colours go by the plan, so that they stay as the run goes on. Stages that have few jobs share one.
-  const stages = [...Map.groupBy(plan, (job) => job.stage)]
+  const planned = new Set(plan.map((job) => job.stage));
+  const jobs = [...plan, ...spans.filter((span) => !planned.has(span.stage))];
+  const stages = [...Map.groupBy(jobs, (job) => job.stage)]
     .sort(([a, own], [b, other]) => (b === "tune") - (a === "tune") || other.length - own.length)
     .slice(0, PALETTE.length).map(([stage]) => stage);
   const kind = ({ stage, end }) => end === "failed" ? ["failed", RED]
@@ -283,6 +311,9 @@ function runView(parent, live) {
     layers: section("layers", "Error by layer", {
       half: true, about: "How far the weights are from the source's, block by block.",
     }),
+    budget: section("budget", "Schemes by layer", {
+      about: "What the target chose, with each scheme's share of those weights.",
+    }),
     experts: section("experts", "Starved experts", {
       about: "They saw few tokens, so their rounding rests mostly on their weights.",
     }),
@@ -317,6 +348,7 @@ function runView(parent, live) {
     });
     parts.losses.draw(lossChart(placed, blocks, colourOf));
     parts.layers.show(layerErrors(placed), (errors) => layerMaps(errors, blocks));
+    parts.budget.show(outputs.filter((own) => own.budget), (own) => budgetMaps(own, blocks));
     parts.experts.show(starvedExperts(run.notes), (rows) => table(["Layer", "Expert (tokens)"], rows));
     parts.timeline.draw({ ...timeline(run), instead: ended && "This run recorded no job." });
     const notes = run.notes.filter((note) => !STARVED.test(note));

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <numeric>
+#include <ranges>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -208,17 +209,14 @@ LayerGrids PlanLayers(const Checkpoint& checkpoint, const OutputScope& scope,
   for (const Unit& unit : AllUnits(a)) {
     std::vector<LayerSet> sets = LayerSets(a, unit);
     sets.push_back(GateLayers(a, unit));
-    for (auto set = sets.begin(); set != sets.end();) {
-      const auto end =
-          set->routed ? std::find_if_not(set, sets.end(), std::mem_fn(&LayerSet::routed)) : set + 1;
-      const std::vector<proto::PlannedLayer> layers =
-          PlanFused(settings, scope, std::span(set, end), notes);
-      for (auto layer = layers.begin(); set != end; ++set) {
-        for (const auto last = layer + std::ssize(set->layers); layer != last; ++layer) {
-          if (set->role != LayerSet::kGates) quantizable.push_back(layer->name());
+    for (const auto fused : sets | std::views::chunk_by(AreFused)) {
+      const std::vector<proto::PlannedLayer> layers = PlanFused(settings, scope, fused, notes);
+      for (auto layer = layers.begin(); const LayerSet& set : fused) {
+        for (const auto last = layer + std::ssize(set.layers); layer != last; ++layer) {
+          if (set.role != LayerSet::kGates) quantizable.push_back(layer->name());
           if (!layer->scheme().empty()) {
             grids[layer->name()] =
-                ToMessage(scope.grids.empty() ? GridFor(*layer, set->inputs, scope.least_group)
+                ToMessage(scope.grids.empty() ? GridFor(*layer, set.inputs, scope.least_group)
                                               : HeldGrid(*layer, output, scope.grids));
           }
           if (layer->reason() == kLeftOut) continue;

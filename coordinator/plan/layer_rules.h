@@ -24,6 +24,9 @@ const Scheme& FindScheme(std::string_view name);
 // The largest of 128, 64 and 32 that fits all layers.
 uint32_t DefaultGroup(const Architecture& architecture);
 
+// Whether servers fuse two sets that follow each other in a unit.
+inline bool AreFused(const LayerSet& a, const LayerSet& b) { return a.routed && b.routed; }
+
 // Fills in an output's layers from its settings, and returns the grids of those to quantize.
 LayerGrids PlanLayers(const Checkpoint& checkpoint, const OutputScope& scope,
                       proto::PlannedOutput& output, std::set<std::string>& notes);

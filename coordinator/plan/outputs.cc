@@ -16,7 +16,9 @@ proto::Quantize MergeSettings(const proto::Recipe& recipe, const proto::Quantize
   proto::Quantize settings = recipe.quantize();
   if (own.has_skip()) settings.clear_skip();
   if (own.has_overrides()) settings.clear_overrides();
+  if (own.has_target()) settings.clear_target();
   settings.MergeFrom(own);
+  if (settings.target().ByteSizeLong() == 0) settings.clear_target();
   settings.set_scheme(FindScheme(settings.has_scheme() ? settings.scheme() : "W4A16").name);
   if (!settings.has_symmetric()) settings.set_symmetric(true);
   return settings;
@@ -147,8 +149,10 @@ std::string OutputName(const proto::Output& output, const Format& format) {
   return name;
 }
 
-ResolvedOutput Resolve(const proto::Recipe& recipe, const proto::Output& output,
-                       const Checkpoint& checkpoint, std::set<std::string>& notes) {
+}  // namespace
+
+ResolvedOutput ResolveOutput(const proto::Recipe& recipe, const proto::Output& output,
+                             const Checkpoint& checkpoint, std::set<std::string>& notes) {
   const Architecture& architecture = checkpoint.config.architecture;
   ResolvedOutput resolved;
   const Format& format = *(resolved.format = &FindFormat(output.format()));
@@ -202,24 +206,20 @@ ResolvedOutput Resolve(const proto::Recipe& recipe, const proto::Output& output,
   return resolved;
 }
 
-}  // namespace
-
 std::vector<ResolvedOutput> ResolveOutputs(const proto::Recipe& recipe,
                                            const Checkpoint& checkpoint,
-                                           std::vector<std::string>& notes) {
+                                           std::set<std::string>& notes) {
   std::vector<proto::Output> wanted(recipe.outputs().begin(), recipe.outputs().end());
   if (wanted.empty()) wanted.emplace_back().set_format("auto_round");
 
   std::vector<ResolvedOutput> outputs;
   std::set<std::string> names;
-  std::set<std::string> distinct_notes;
   for (const proto::Output& output : wanted) {
-    outputs.push_back(Resolve(recipe, output, checkpoint, distinct_notes));
+    outputs.push_back(ResolveOutput(recipe, output, checkpoint, notes));
     if (const std::string& name = outputs.back().planned.name(); !names.insert(name).second) {
       throw InputError("two outputs are named '{}'; give each its own 'name'", name);
     }
   }
-  notes.insert(notes.end(), distinct_notes.begin(), distinct_notes.end());
   return outputs;
 }
 

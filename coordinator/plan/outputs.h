@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -13,9 +14,12 @@ struct ResolvedOutput : OutputSpec {
 };
 
 // Decides what each output does to each layer, and adds to `notes` what may come as a surprise.
-// Unknown names, patterns that match nothing and sizes that do not fit are InputErrors.
+// Unknown names, patterns that match nothing and sizes that do not fit are InputErrors. A target
+// is left to budget.h.
 std::vector<ResolvedOutput> ResolveOutputs(const proto::Recipe& recipe,
                                            const Checkpoint& checkpoint,
-                                           std::vector<std::string>& notes);
+                                           std::set<std::string>& notes);
+ResolvedOutput ResolveOutput(const proto::Recipe& recipe, const proto::Output& output,
+                             const Checkpoint& checkpoint, std::set<std::string>& notes);
 
 }  // namespace quarry

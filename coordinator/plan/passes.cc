@@ -16,13 +16,12 @@ Parts PassPlanner::Embed(const Parts& tokens) {
 Parts PassPlanner::Forward(const std::string& subject, const Unit& unit, const Parts& hidden,
                            const Parts& quantized) {
   const Architecture& a = model_.architecture();
-  const int64_t tokens = data().tokens();
-  Step step{.name = UnitName(a, unit),
-            .tensors = UnitTensors(a, unit),
-            .hidden = hidden,
-            .cost = ForwardCost(a, unit, tokens),
-            .memory_bytes =
-                ForwardBytes(a, unit, CutPass(data().samples(), tokens).front().count, tokens)};
+  Step step{
+      .name = UnitName(a, unit),
+      .tensors = UnitTensors(a, unit),
+      .hidden = hidden,
+      .cost = ForwardCost(a, unit, tokens()),
+      .memory_bytes = ForwardBytes(a, unit, CutPass(samples(), tokens()).front().count, tokens())};
   *step.task.mutable_unit() = ToMessage(unit);
   AddParts(step.inputs, "quantized", quantized);
   return AddStep(subject, std::move(step));
@@ -42,7 +41,7 @@ Parts PassPlanner::MtpInput(const Parts& tokens, const Parts& hidden) {
 }
 
 uint64_t PassPlanner::Bytes() const {
-  return model_.architecture().width * data().samples() * data().tokens() * 2;
+  return model_.architecture().width * samples() * tokens() * 2;
 }
 
 Parts PassPlanner::AddStep(const std::string& subject, Step step) {
@@ -54,7 +53,7 @@ Parts PassPlanner::AddStep(const std::string& subject, Step step) {
   const uint64_t source_bytes = model_.Bytes(step.tensors);
 
   Parts parts;
-  const std::vector<SampleRange> ranges = CutPass(data().samples(), data().tokens());
+  const std::vector<SampleRange> ranges = CutPass(samples(), tokens());
   for (const SampleRange& range : ranges) {
     JobInputs inputs = step.inputs;
     if (!step.hidden.empty()) AddParts(inputs, "hidden", {step.hidden.at(parts.size())});
@@ -62,7 +61,7 @@ Parts PassPlanner::AddStep(const std::string& subject, Step step) {
       task.set_first_sample(range.first);
       task.set_samples(range.count);
     }
-    const uint64_t bytes = Bytes() / data().samples() * range.count;
+    const uint64_t bytes = Bytes() / samples() * range.count;
     parts.push_back(graph_.Add(kCacheInputsStage, task,
                                {.label = PartLabel(label, parts.size(), ranges.size()),
                                 .inputs = std::move(inputs),

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -13,10 +14,11 @@ namespace quarry {
 // into parts that workers take side by side.
 class PassPlanner {
  public:
-  // Every job waits for those in `checks` at the time that it is added.
+  // Every job waits for those in `checks` at the time that it is added. The passes take only the
+  // first `most_samples`.
   PassPlanner(SourceModel& model, const SamplePlanner& samples, JobGraph& graph,
-              const std::vector<std::string>& checks)
-      : model_(model), samples_(samples), graph_(graph), checks_(checks) {}
+              const std::vector<std::string>& checks, int64_t most_samples = INT64_MAX)
+      : model_(model), samples_(samples), graph_(graph), checks_(checks), most_(most_samples) {}
 
   Parts Embed(const Parts& tokens);
 
@@ -30,6 +32,9 @@ class PassPlanner {
 
   // The size of all parts of one step's result.
   uint64_t Bytes() const;
+
+  int64_t samples() const { return std::min<int64_t>(most_, data().samples()); }
+  int64_t tokens() const { return data().tokens(); }
 
  private:
   struct Step {
@@ -53,6 +58,7 @@ class PassPlanner {
   const SamplePlanner& samples_;
   JobGraph& graph_;
   const std::vector<std::string>& checks_;
+  int64_t most_;
 };
 
 }  // namespace quarry

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <format>
 
+#include "coordinator/plan/budget.h"
 #include "coordinator/plan/eval.h"
 #include "coordinator/plan/folders.h"
 #include "coordinator/plan/job_graph.h"
@@ -10,6 +11,7 @@
 #include "coordinator/plan/passes.h"
 #include "coordinator/plan/publish.h"
 #include "coordinator/plan/samples.h"
+#include "coordinator/plan/sensitivity.h"
 #include "coordinator/plan/source_model.h"
 #include "coordinator/plan/tuning.h"
 #include "coordinator/roster.h"
@@ -31,15 +33,13 @@ class Planner final : OutputJobs {
         passes_(model_, samples_, graph_, checks_) {
     recipe_.set_model(model_.name());
     PrepareGate(recipe_, architecture_);
-    std::vector<std::string> notes;
-    if (recipe_.compare().empty()) outputs_ = ResolveOutputs(recipe_, model_.checkpoint(), notes);
-    if (!outputs_.empty()) NoteOddTensors(notes);
-    plan_.mutable_notes()->Add(notes.begin(), notes.end());
+    if (recipe_.compare().empty()) outputs_ = ResolveOutputs(recipe_, model_.checkpoint(), notes_);
   }
 
-  proto::Plan Build() && {
-    const bool calibrates = std::ranges::any_of(
-        outputs_, [](const ResolvedOutput& output) { return output.method->reads_hidden; });
+  proto::Plan Build(const JobResults& results) && {
+    const bool calibrates = std::ranges::any_of(outputs_, [](const ResolvedOutput& output) {
+      return output.method->reads_hidden || output.planned.quantize().has_target();
+    });
     // Faults in the data or the weights should show before hours are spent, the cheapest first.
     if (calibrates) samples_.AddToChecks(Purpose::kCalibration, checks_);
     if (!recipe_.skip_eval()) samples_.AddToChecks(Purpose::kEval, checks_);
@@ -49,6 +49,10 @@ class Planner final : OutputJobs {
     for (const ResolvedOutput& output : outputs_) {
       std::ranges::copy(output.format->PlanChecks(output, *this), std::back_inserter(checks_));
     }
+    SpendBudgets(results);
+    std::vector<std::string> notes(notes_.begin(), notes_.end());
+    if (!outputs_.empty()) NoteOddTensors(notes);
+    plan_.mutable_notes()->Add(notes.begin(), notes.end());
     scores.AddPassage();
 
     const std::vector<std::vector<TunedLayers>> tuned =
@@ -106,6 +110,39 @@ class Planner final : OutputJobs {
   }
 
   Parts Samples(Purpose purpose) { return samples_.Add(purpose, checks_); }
+
+  void SpendBudgets(const JobResults& results) {
+    std::vector<std::pair<ResolvedOutput*, BudgetPlanner>> budgets;
+    for (ResolvedOutput& output : outputs_) {
+      if (!output.planned.quantize().has_target()) continue;
+      budgets.emplace_back(&output, BudgetPlanner(recipe_, output, *this, notes_));
+    }
+    if (budgets.empty()) return;
+    const Parts tokens = Samples(Purpose::kCalibration);
+    // The plan that follows leaves these jobs out, as they would upset its order.
+    proto::Plan aside;
+    JobGraph unlisted(aside, "");
+    const auto measure = [&](const BudgetPlanner& budget, JobGraph& graph) {
+      return PlanSensitivity(budget.survey(), model_, samples_, tokens, graph, checks_);
+    };
+    const bool is_measured = std::ranges::all_of(budgets, [&](const auto& own) {
+      return std::ranges::all_of(measure(own.second, unlisted).keys,
+                                 [&](const std::string& key) { return results.contains(key); });
+    });
+    std::set<std::string> awaited;
+    for (auto& [output, budget] : budgets) {
+      const PlannedSurvey survey = measure(budget, is_measured ? unlisted : graph_);
+      std::vector<proto::JobResult> measured;
+      if (is_measured) {
+        for (const std::string& key : survey.keys) measured.push_back(results.at(key));
+      } else {
+        awaited.insert_range(survey.keys);
+        plan_.set_held_bytes(plan_.held_bytes() + survey.held_bytes);
+      }
+      *output = budget.Spend(measured, notes_);
+    }
+    plan_.mutable_awaited_keys()->Add(awaited.begin(), awaited.end());
+  }
 
   void AddFolders(EvalPlanner& scores) {
     const std::vector<Subject> subjects = AdoptFolders(model_, digests_, graph_, plan_);
@@ -181,14 +218,16 @@ class Planner final : OutputJobs {
   std::vector<std::string> checks_;
   PassPlanner passes_;
   std::vector<ResolvedOutput> outputs_;
+  std::set<std::string> notes_;
   // By the keys of their jobs.
   std::map<Parts, uint32_t> tunings_;
 };
 
 }  // namespace
 
-proto::Plan MakePlan(const proto::Recipe& recipe, const std::optional<fs::path>& home) {
-  return Planner(recipe, home).Build();
+proto::Plan MakePlan(const proto::Recipe& recipe, const std::optional<fs::path>& home,
+                     const JobResults& results) {
+  return Planner(recipe, home).Build(results);
 }
 
 bool IsCurrent(const proto::Plan& plan) {

@@ -22,11 +22,12 @@ proto::RunStatus Scheduler::Status(const std::string& id) const {
   if (found == active_.end()) return status;
   const ActiveRun& run = found->second;
   const proto::Plan& plan = run.graph.plan();
-  status.set_remaining_jobs(run.graph.pending().size());
+  const std::vector<int> unfinished = run.graph.Unfinished();
+  status.set_remaining_jobs(unfinished.size());
 
   std::string letters(plan.jobs_size(), 'd');
   std::map<std::string, double> costs;
-  for (const int index : run.graph.pending()) {
+  for (const int index : unfinished) {
     letters[index] = 'w';
     costs[plan.jobs(index).stage()] += plan.jobs(index).cost();
   }

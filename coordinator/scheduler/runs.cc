@@ -104,9 +104,8 @@ void Scheduler::Deactivate(const std::string& id) {
   Release({.running_jobs = graph.TakeLeftovers().running_jobs});
 }
 
-void Scheduler::Start(const std::string& id, proto::Plan given, const proto::Urgency& urgency) {
-  if (active_.contains(id)) return;
-  for (const proto::Job& job : given.jobs()) {
+std::optional<std::string> Scheduler::Admit(const std::string& id, proto::Plan plan) {
+  for (const proto::Job& job : plan.jobs()) {
     const proto::ResultRecord* earlier = jobs_.Result(job.key());
     if (job.uncached() || (earlier != nullptr && earlier->result().provisional()))
       jobs_.DropResult(job.key());
@@ -124,20 +123,38 @@ void Scheduler::Start(const std::string& id, proto::Plan given, const proto::Urg
     attempts.clear_outgrown();
     jobs_.SetAttempts(job.key(), attempts);
   }
-  const uint64_t needed = Activate(id, std::move(given));
+  const uint64_t needed = Activate(id, std::move(plan));
   if (needed <= options_.store_limit) Evict(options_.store_limit - needed);
-  if (needed > Room()) {
-    Deactivate(id);
-    Settle();
-    throw InputError("the run needs {} in {}, but {} is free; {}", FormatBytes(needed),
+  if (needed <= Room()) return std::nullopt;
+  return std::format("the run needs {} in {}, but {} is free; {}", FormatBytes(needed),
                      store_.location(), FormatBytes(Room()),
                      Room() < store_.FreeBytes()
                          ? "raise --store-limit"
                          : "make room, as with `quarry gc --keep 0`, or set QUARRY_HOME");
-  }
+}
 
+void Scheduler::Announce(const std::string& id) {
   const RunGraph& graph = active_.at(id).graph;
-  const proto::Plan& plan = graph.plan();
+  RunStatus& status = *Change(id).mutable_status();
+  jobs_.batch()["plan/" + id] = graph.plan().SerializeAsString();
+  Note(id, std::format("{}: {} of {} jobs to do", status.model(), graph.Unfinished().size(),
+                       status.total_jobs()));
+  // A guess's notes may not hold.
+  if (graph.awaits()) return;
+  for (const std::string& note : graph.plan().notes()) {
+    status.add_notes(note);
+    Note(id, "note: " + note);
+  }
+}
+
+void Scheduler::Start(const std::string& id, proto::Plan given, const proto::Urgency& urgency) {
+  if (active_.contains(id)) return;
+  if (const auto error = Admit(id, std::move(given))) {
+    Deactivate(id);
+    Settle();
+    throw InputError("{}", *error);
+  }
+  const proto::Plan& plan = active_.at(id).graph.plan();
   proto::RunRecord& record = Change(id);
   *record.mutable_recipe() = plan.recipe();
   *record.mutable_urgency() = urgency;
@@ -147,11 +164,36 @@ void Scheduler::Start(const std::string& id, proto::Plan given, const proto::Urg
   status.set_id(id);
   status.set_model(plan.recipe().model());
   status.set_total_jobs(plan.jobs_size());
-  *status.mutable_notes() = plan.notes();
-  jobs_.batch()["plan/" + id] = plan.SerializeAsString();
-  Note(id, std::format("{}: {} of {} jobs to do", status.model(), graph.pending().size(),
-                       plan.jobs_size()));
-  for (const std::string& note : plan.notes()) Note(id, "note: " + note);
+  Announce(id);
+  Settle();
+}
+
+std::vector<std::string> Scheduler::RunsToExtend() const {
+  std::vector<std::string> ids;
+  for (const auto& [id, run] : active_) {
+    if (run.graph.awaits() && run.graph.pending().empty()) ids.push_back(id);
+  }
+  return ids;
+}
+
+void Scheduler::Extend(const std::string& id, proto::Plan plan) {
+  // The jobs that led up to this plan still count.
+  const RunGraph& old = active_.at(id).graph;
+  std::set<std::string> keys;
+  for (int i = 0; i < old.first_guess(); ++i) keys.insert(old.plan().jobs(i).key());
+  for (const proto::Job& job : plan.jobs()) keys.insert(job.key());
+  RunStatus& status = *Change(id).mutable_status();
+  status.set_total_jobs(status.total_jobs() - old.plan().jobs_size() + keys.size());
+  Deactivate(id);
+  if (const auto error = Admit(id, std::move(plan)))
+    return Fail(id, *error, /*invalid_input=*/true);
+  Announce(id);
+  Settle();
+}
+
+void Scheduler::Fail(const std::string& id, const std::string& error, bool invalid_input) {
+  Change(id).mutable_status()->set_invalid_input(invalid_input);
+  EndRun(id, RunStatus::FAILED, error);
   Settle();
 }
 
@@ -227,6 +269,7 @@ void Scheduler::FailRuns(const std::string& key, const std::string& error) {
 }
 
 void Scheduler::ListOutputs(const proto::Plan& plan, RunStatus& status) const {
+  if (!plan.awaited_keys().empty()) return;
   const auto is_made = [&](const std::string& key) {
     return key.empty() || FindResult(key) != nullptr;
   };
@@ -249,6 +292,7 @@ void Scheduler::ListOutputs(const proto::Plan& plan, RunStatus& status) const {
     output.set_name(planned.name());
     output.set_format(planned.format());
     output.set_published(url);
+    if (planned.has_budget()) *output.mutable_budget() = planned.budget();
   }
 }
 
@@ -305,7 +349,7 @@ void Scheduler::Settle() {
     const std::string id = next->first;
     const RunGraph& graph = (next++)->second.graph;
     if (graph.pending().empty()) {
-      EndRun(id, RunStatus::DONE, "");
+      if (!graph.awaits()) EndRun(id, RunStatus::DONE, "");
     } else if (graph.IsStuck(roster_.size())) {
       const size_t others = graph.parked().size() - 1;
       const std::string& key = graph.plan().jobs(*graph.parked().begin()).key();

@@ -42,7 +42,8 @@ proto::Trace Scheduler::TraceJobs(const RunGraph& graph) const {
         trace.set_source_bytes(trace.source_bytes() + file.size());
     }
   }
-  for (const int index : graph.pending()) trace.mutable_jobs(index)->set_state(TracedJob::WAITING);
+  for (const int index : graph.Unfinished())
+    trace.mutable_jobs(index)->set_state(TracedJob::WAITING);
   for (const int index : graph.parked()) trace.mutable_jobs(index)->set_state(TracedJob::PARKED);
   return trace;
 }

@@ -11,6 +11,7 @@
 #include "base/digest.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "coordinator/plan/budget.h"
 #include "coordinator/plan/layer_rules.h"
 #include "coordinator/watch/schedule.h"
 #include "hub/cache.h"
@@ -33,6 +34,7 @@ bool IsName(const std::string& text) {
 void CheckSettings(const proto::Quantize& settings) {
   if (settings.has_method()) FindMethod(settings.method());
   if (settings.has_scheme()) FindScheme(settings.scheme());
+  if (settings.target().ByteSizeLong() > 0) CheckBudget(settings.target());
 }
 
 void CheckTemplate(proto::Recipe recipe) {

@@ -4,29 +4,22 @@
 #include "quant/method.h"
 #include "quant/method_description.h"
 #include "quant/stored_states.h"
-#include "stages/device.h"
 #include "stages/hidden.h"
 #include "stages/job_weights.h"
 #include "stages/messages.h"
 #include "stages/stages.h"
 #include "stages/tune/measure.h"
+#include "stages/tune/problem.h"
 
 namespace quarry {
 
 namespace {
 
 TuningProblem Pose(const proto::TuneTask& task, const JobWeights& weights, const JobContext& job) {
-  TuningProblem problem{
-      .architecture = weights.architecture(),
-      .unit = FromMessage(task.unit()),
-      .load = weights.loader(),
-      .load_rows = [&](const std::string& name, int64_t first,
-                       int64_t count) { return LoadRows(weights.Stored(name), first, count); },
-      .product_type = JobBackend().product_type(),
-      .iterations = task.iterations(),
-      .batch_size = task.batch_size(),
-      .seed = task.seed()};
-  problem.backend = &JobBackend();
+  TuningProblem problem = BlankProblem(weights, FromMessage(task.unit()));
+  problem.iterations = task.iterations();
+  problem.batch_size = task.batch_size();
+  problem.seed = task.seed();
   problem.grids = SetGrids(LayerSets(problem.architecture, problem.unit), task.layers());
   TORCH_CHECK(FindMethod(task.method()).version == task.method_version(),
               "this worker has another version of ", task.method(),

@@ -179,6 +179,19 @@ def test_the_report_has_layers_errors_and_starved_experts(browser, quarry, recip
     assert not browser.errors
 
 
+def test_the_report_shows_how_a_target_was_spent(browser, quarry, recipe, tmp_path):
+    quantize = {"method": "rtn", "target": {"bits": 5}}
+    quarry.write(recipe | {"quantize": quantize, "outputs": ["auto_round", "onnx"], "eval": False})
+    outputs = quarry.run()["outputs"]
+    page = (quarry.out / "report.html").as_uri()
+    browser.open(page)
+    browser.shows("#budget", "for a target of 5 bits")
+    shown = {title.split(",")[0] for title in browser.all("#budget td[title]", "title")}
+    choices = [choice for output in outputs for choice in output["budget"]["choices"]]
+    assert shown == {"{layers}: {scheme}".format(**choice) for choice in choices}
+    assert_sound(browser, page, tmp_path / "budget")
+
+
 def test_quarry_run_serves_the_dashboard_on_request(browser, quarry, quick, tiny, tmp_path):
     model = shutil.copytree(tiny, tmp_path / MARKUP)
     quarry.write(quick | {"model": model, "quantize": ENDLESS})

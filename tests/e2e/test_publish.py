@@ -114,6 +114,18 @@ def test_every_format_is_published_whole_with_a_recipe_that_plans_the_same(
         assert again == output | {"repo": None}
 
 
+def test_a_targets_choice_is_published_as_overrides(hub, quarry, plain, text):
+    plain["quantize"]["target"] = {"bits": 5}
+    plain["calibration"] = {"data": text, "samples": 4, "tokens": 32}
+    quarry.write(without(plain, "publish"))
+    run = quarry.run()["run"]
+    made = digests(quarry.out / "auto_round")
+    quarry("publish", run, "--repo", "lab/{model}-{scheme}")
+    quarry.recipe.write_bytes(hub.files("lab/tiny-5bpw")["quarry/recipe.yaml"])
+    report = quarry.run("--set", f"eval.data={text}", "--set", f"calibration.data={text}")
+    assert "budget" not in report["outputs"][0] and digests(quarry.out / "auto_round") == made
+
+
 def test_an_output_that_fails_its_gate_is_kept_but_not_published(hub, quarry, plain):
     outputs = [
         {"format": "auto_round", "name": s, "quantize": {"scheme": s}} for s in ("W8A16", "W2A16")

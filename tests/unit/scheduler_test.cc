@@ -232,6 +232,34 @@ TEST_F(Scheduling, FreesWhatOnlyAReplacedPlanCouldUse) {
   EXPECT_THAT(Drain(), testing::ElementsAre("new"));
 }
 
+TEST_F(Scheduling, DoesOnlyWhatAPlanAwaitsAndGoesOnWithTheNext) {
+  proto::Plan guess = FanPlan({{"measure", 1, ""}, {"guess", 1, ""}});
+  guess.add_awaited_keys("measure");
+  guess.add_notes("of the guess");
+  scheduler_->Start("a", guess);
+  EXPECT_THAT(scheduler_->RunsToExtend(), testing::IsEmpty());
+  EXPECT_THAT(Drain(), testing::ElementsAre("measure"));
+  Restart();
+  EXPECT_EQ(State(), proto::RunStatus::RUNNING);
+  EXPECT_EQ(scheduler_->Status("a").remaining_jobs(), 2);
+  ASSERT_THAT(scheduler_->RunsToExtend(), testing::ElementsAre("a"));
+
+  scheduler_->Extend("a", FanPlan({{"first", 2, ""}, {"second", 1, ""}}));
+  Restart();
+  EXPECT_THAT(Drain(), testing::ElementsAre("first", "second", "out"));
+  const proto::RunStatus status = scheduler_->Status("a");
+  EXPECT_EQ(status.state(), proto::RunStatus::DONE);
+  EXPECT_EQ(status.total_jobs(), 4);
+  EXPECT_EQ(status.executed_jobs(), 4);
+  EXPECT_THAT(status.notes(), testing::IsEmpty());
+
+  // A guess is no output, even if its jobs have results.
+  scheduler_->Start("b", guess);
+  scheduler_->Fail("b", "no plan follows", /*invalid_input=*/false);
+  EXPECT_EQ(State("b"), proto::RunStatus::FAILED);
+  EXPECT_THAT(scheduler_->Status("b").outputs(), testing::IsEmpty());
+}
+
 TEST_F(Scheduling, StartsTheLongestPathFirst) {
   scheduler_->Start(
       "a", FanPlan({{"short", 1, ""}, {"long", 5, ""}, {"head", 1, ""}, {"tail", 9, "head"}}));
