@@ -18,6 +18,15 @@ void Add(const std::vector<double>& more, std::vector<double>& sums) {
   std::ranges::transform(sums, more, sums.begin(), std::plus());
 }
 
+// A token that is on the verge of becoming an attention sink has a vast gradient, which holds only
+// for the smallest changes. Left as it is, one such token would outweigh all others.
+at::Tensor Clipped(const at::Tensor& gradient) {
+  constexpr double kMostTimesTheMedian = 10;
+  const at::Tensor rows = gradient.to(at::kFloat);
+  const at::Tensor lengths = rows.norm(2, 1, /*keepdim=*/true).add_(1e-30);
+  return rows.mul(lengths.median().mul(kMostTimesTheMedian).div(lengths).clamp_max_(1));
+}
+
 // A Block whose backward passes feed a Gauge for each set. It is shown all of its inputs, and then
 // differentiated on them. Each tensor is [samples, tokens, width].
 class GaugedBlock {
@@ -83,7 +92,7 @@ class GaugedBlock {
     if (found == gauges_.end()) return y;
     return Differentiable(y, y.detach(),
                           [gauge = &found->second, x = input.detach()](const at::Tensor& gradient) {
-                            gauge->Add(x, gradient);
+                            gauge->Add(x, Clipped(gradient));
                             return gradient;
                           });
   }
