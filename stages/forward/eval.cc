@@ -1,6 +1,7 @@
 #include "stages/forward/eval.h"
 
 #include <ATen/ops/tensor.h>
+#include <malloc.h>
 
 #include "model/block.h"
 #include "model/cpu/matmul.h"
@@ -49,13 +50,22 @@ class Pass {
   }
 
   void Advance(const Unit& unit) {
+    if (done_ == 0) ReleaseHoles(unit);
     unit.span == Unit::kExperts ? AdvanceExperts(unit) : AdvanceBlock(unit);
+    ReleaseHoles(unit);
     ++done_;
   }
 
   const StoredTensor& result() const { return file_.stored(); }
 
  private:
+  // Small allocations split the holes that activations leave in the heap, and the next ones then
+  // take new pages. For short slices that wastes little, and fresh pages would cost time.
+  void ReleaseHoles(const Unit& unit) const {
+    constexpr uint64_t kWorthReleasing = 80'000'000;
+    if (ForwardBytes(a_, unit, ids_.size(0), ids_.size(1)) > kWorthReleasing) malloc_trim(0);
+  }
+
   void AdvanceExperts(const Unit& unit) {
     Mixture mixture(a_, unit.block, weights_.loader(), ExactOps(), at::kFloat);
     Step(UnitName(a_, unit), EvenSlices(unit), [&](int64_t first, int64_t count) {

@@ -283,10 +283,10 @@ def test_no_windows_logits_are_held_whole(tmp_path, output):
 
 
 def test_memory_is_level_with_depth(tmp_path):
-    shapes = {"vocab_size": 248_320, "hidden_size": 64, "intermediate_size": 1024}
+    shapes = {"vocab_size": 248_320, "hidden_size": 64, "intermediate_size": 4096}
     peaks = [
         peak_bytes(tmp_path / str(blocks), "auto_round", num_hidden_layers=blocks, **shapes)
-        for blocks in (2, 66)
+        for blocks in (2, 32)
     ]
-    # The further blocks hold 53 MB in fp32.
+    # The further blocks hold 96 MB in fp32.
     assert peaks[1] < peaks[0] + 25e6
