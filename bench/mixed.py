@@ -24,11 +24,14 @@ PEER = "auto-round"
 
 
 def even(bits: float) -> dict[str, Any]:
-    """Raises enough blocks by one bit to be no smaller than the target."""
+    """Raises enough blocks by one bit to reach the target. Gate and up are half of a block."""
     low = math.floor(bits - SCALE_BITS)
-    count = math.ceil((bits - SCALE_BITS - low) * BLOCKS)
-    raised = [int((i + 0.5) * BLOCKS / count) for i in range(count)]
-    rules = [{"layers": f"*.layers.{block}.*", "scheme": f"W{low + 1}A16"} for block in raised]
+    halves = math.ceil((bits - SCALE_BITS - low) * BLOCKS * 2)
+    count = math.ceil(halves / 2)
+    globs = [f"*.layers.{int((i + 0.5) * BLOCKS / count)}.*" for i in range(count)]
+    if halves % 2:
+        globs[count // 2] += ".gate_proj"
+    rules = [{"layers": glob, "scheme": f"W{low + 1}A16"} for glob in globs]
     return {"scheme": f"W{low}A16", "overrides": rules}
 
 
@@ -109,7 +112,7 @@ def main() -> None:
     add("--no-peer", action="store_true", help="do not score auto-round's own output")
     add("--samples", type=int, default=32)
     add("--tokens", type=int, default=256)
-    add("--iterations", type=int, default=50, help="for auto-round and method autoround")
+    add("--iterations", type=int, default=10, help="for auto-round and method autoround")
     add("--batch-size", type=int, default=2)
     add("--windows", type=int, default=16, help="of 512 held-out tokens")
     add("--keep", type=Path, metavar="FOLDER", help="for all work, so that a later run reuses it")
