@@ -58,7 +58,7 @@ class Benchmark:
         out = self.work / f"{PEER}-{a.bits}-{a.samples}x{a.tokens}-{a.iterations}x{a.batch_size}"
         if not list(out.rglob("config.json")):
             script = Path(__file__).with_name("peer_autoround.py")
-            command = [sys.executable, script, judge.smollm2(), self.calibration, out]
+            command = [*map(str, (sys.executable, script, judge.smollm2(), self.calibration, out))]
             command += [f"--iterations={a.iterations}", f"--batch-size={a.batch_size}"]
             command.append(f"--mean-bits={a.bits - SCALE_BITS}")
             cost = measure(command, self.work / "log", AR_AUTO_SCHEME_CACHE=str(out / "scores"))
@@ -74,7 +74,7 @@ class Benchmark:
         }
         file = self.work / "recipe.yaml"
         file.write_text(json.dumps(recipe | keys, default=str))
-        command = [judge.ROOT / "build/bin/quarry", "run", file, f"--out={self.work / 'out'}"]
+        command = [str(judge.ROOT / "build/bin/quarry"), "run", str(file), f"--out={self.work}/out"]
         home = os.environ | {"QUARRY_HOME": str(self.work / "home")}
         result = subprocess.run([*command, "--json"], env=home, capture_output=True, text=True)
         if result.returncode != 0:
