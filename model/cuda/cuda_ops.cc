@@ -1,6 +1,5 @@
 #include "model/cuda/cuda_ops.h"
 
-#include <ATen/DeviceAccelerator.h>
 #include <ATen/ops/_flash_attention_forward.h>
 #include <ATen/ops/mm.h>
 #include <c10/core/GradMode.h>
@@ -146,10 +145,6 @@ std::unique_ptr<Ops> MakeCudaOps(at::Device device, const cuda::Card& card) {
   return std::make_unique<Cuda>(device, card);
 }
 
-void* cuda::CurrentStream() {
-  return at::accelerator::getCurrentStream(at::accelerator::getDeviceIndex()).native_handle();
-}
-
 bool IsPacked(const at::Tensor& matrix) {
   return matrix.stride(1) == 1 &&
          (matrix.size(1) | matrix.stride(0) | matrix.storage_offset()) % kPack == 0;
@@ -157,7 +152,7 @@ bool IsPacked(const at::Tensor& matrix) {
 
 Rows RowsOf(const at::Tensor& matrix) {
   if (!matrix.defined()) return {};
-  TORCH_CHECK(matrix.is_cuda() && matrix.scalar_type() == at::kBFloat16 && IsPacked(matrix));
+  TORCH_CHECK(matrix.scalar_type() == at::kBFloat16 && IsPacked(matrix));
   return {Bits(matrix), matrix.size(0), matrix.size(1), matrix.stride(0)};
 }
 

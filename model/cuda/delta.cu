@@ -184,8 +184,7 @@ __device__ void Invert(ForwardChunk& chunk) {
 
 __global__ void __launch_bounds__(kTileThreads, 1)
     Forward(const __grid_constant__ DeltaPass pass, Rows y) {
-  extern __shared__ uint4 memory[];
-  ForwardChunk& c = *reinterpret_cast<ForwardChunk*>(memory);
+  auto& c = SharedMemory<ForwardChunk>();
   StateSums state;
   for (int chunk = 0; chunk < Cover(pass.tokens, kChunk); ++chunk) {
     const Place place(pass, chunk);
@@ -243,8 +242,7 @@ __device__ void WriteGateGradients(const Place& place, const BackwardChunk& c, c
 // Leaves each value head's gradients of Q and K in `heads`.
 __global__ void __launch_bounds__(kTileThreads, 1)
     Backward(const __grid_constant__ DeltaPass pass, Rows dy, Rows heads, Rows dx) {
-  extern __shared__ uint4 memory[];
-  BackwardChunk& c = *reinterpret_cast<BackwardChunk*>(memory);
+  auto& c = SharedMemory<BackwardChunk>();
   const auto strength = [&](int t) { return c.strengths[t]; };
   const auto until_end = [&](int t) { return c.until_end[t]; };
   StateSums d_state;

@@ -38,9 +38,18 @@ void Launch(void (*kernel)(Parameters...), const Shape& shape, const Arguments&.
     Check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                shape.shared_bytes));
   }
-  kernel<<<shape.blocks, shape.threads, shape.shared_bytes,
-           static_cast<cudaStream_t>(CurrentStream())>>>(arguments...);
-  Check(cudaGetLastError());
+  const cudaLaunchConfig_t config{.gridDim = shape.blocks,
+                                  .blockDim = dim3(shape.threads),
+                                  .dynamicSmemBytes = static_cast<size_t>(shape.shared_bytes),
+                                  .stream = static_cast<cudaStream_t>(CurrentStream())};
+  Check(cudaLaunchKernelEx(&config, kernel, arguments...));
+}
+
+// The launch's `shared_bytes`.
+template <typename T>
+__device__ T& SharedMemory() {
+  extern __shared__ uint4 shared_memory[];
+  return *reinterpret_cast<T*>(shared_memory);
 }
 
 __device__ inline int64_t ThreadIndex() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }

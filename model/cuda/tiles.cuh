@@ -1,6 +1,7 @@
 #pragma once
 
 #include "model/cuda/launch.cuh"
+#include "model/cuda/ptx.cuh"
 
 // Products of small bf16 matrices in shared memory, by one block of 4 x 4 warps.
 namespace quarry::cuda {
@@ -57,20 +58,7 @@ __device__ uint4 Fragments(const Tile<kRows, kColumns>& tile, int row, int colum
   const int across = column + (lane & 16) / 2;
   const uint16_t* own =
       kTransposed ? &tile.at[across + lane % 8][down] : &tile.at[down + lane % 8][across];
-  const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(own));
-  uint4 r;
-  if constexpr (kTransposed) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(r.x), "=r"(r.y), "=r"(r.z), "=r"(r.w)
-                 : "r"(address)
-                 : "memory");
-  } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
-                 : "=r"(r.x), "=r"(r.y), "=r"(r.z), "=r"(r.w)
-                 : "r"(address)
-                 : "memory");
-  }
-  return r;
+  return LoadMatrices<kTransposed>(own);
 }
 
 // An fp32 matrix that is spread over the block's registers. Each warp has a sixteenth.
@@ -167,14 +155,6 @@ class Sums {
       }
     }
     return *this;
-  }
-
-  __device__ static void Mma(const uint4& a, uint32_t b0, uint32_t b1, float2& upper,
-                             float2& lower) {
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, "
-        "{%8,%9}, {%0,%1,%2,%3};"
-        : "+f"(upper.x), "+f"(upper.y), "+f"(lower.x), "+f"(lower.y)
-        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
   }
 
   float2 at_[kDown][kAcross] = {};

@@ -127,8 +127,7 @@ __device__ void Commit(const Solving& m, const Run& run, int64_t row, int64_t fi
 template <bool kIntegers>
 __global__ void __launch_bounds__(kThreads)
     SearchRun(Solving m, int64_t first, int count, const __grid_constant__ Candidates candidates) {
-  extern __shared__ uint4 memory[];
-  Run& run = *reinterpret_cast<Run*>(memory);
+  auto& run = SharedMemory<Run>();
   run.Load(m, first, count);
   if constexpr (kIntegers) m.grid.number = Number::kInteger;
   const int own_row = threadIdx.x / kMostCandidates;
@@ -164,8 +163,7 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 __global__ void RoundOnGrids(Solving m, int64_t first, int count) {
-  extern __shared__ uint4 memory[];
-  Run& run = *reinterpret_cast<Run*>(memory);
+  auto& run = SharedMemory<Run>();
   run.Load(m, first, count);
   const int64_t row = ThreadIndex();
   if (row >= m.rows) return;

@@ -1,7 +1,4 @@
-// Holds a device against the CPU: the first CUDA card if there is one, and otherwise the code for
-// any device, on the CPU.
-
-#include "model/device.h"
+// Holds a device against the CPU.
 
 #include <ATen/ops/cat.h>
 #include <gmock/gmock.h>
@@ -11,15 +8,11 @@
 #include "model/sizes.h"
 #include "quant/check.h"
 #include "quant/importance.h"
+#include "tests/unit/test_device.h"
 #include "tests/unit/tuning_testing.h"
 
 namespace quarry {
 namespace {
-
-const Backend& Device() {
-  static const auto kBackend = OpenBackend(CudaDevices() > 0 ? "cuda:0" : "plain");
-  return *kBackend;
-}
 
 TEST(Device, PassesItsCheck) {
   for (const auto& [name, found, allowed] : CompareWithCpu(Device())) {
