@@ -1,5 +1,6 @@
 # Needs only the standard library, so that model/ and quant/ can use it anywhere.
-quarry_library(quarry_base SOURCES crash_point.cc file.cc interrupt.cc text.cc threads.cc)
+quarry_library(quarry_base
+  SOURCES crash_point.cc file.cc format_instance.cc interrupt.cc json_depth.cc text.cc threads.cc)
 
 if(QUARRY_STANDALONE)
   return()

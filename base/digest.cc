@@ -18,7 +18,9 @@ void Check(int status) {
 
 std::string Hex(std::span<const unsigned char> bytes) {
   std::string hex;
-  for (const unsigned char byte : bytes) hex += std::format("{:02x}", byte);
+  // A plan takes a digest for each job, and std::format would take longer than the hash.
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  for (const unsigned char byte : bytes) hex += {kDigits[byte >> 4], kDigits[byte & 15]};
   return hex;
 }
 

@@ -26,6 +26,7 @@ struct Arguments {
   fs::path file;
   // For eval and compare.
   std::vector<std::string> subjects;
+  // For those and init.
   std::string source;
   // For publish.
   std::string repo;
@@ -69,6 +70,8 @@ class GateFailure : public std::runtime_error {
 };
 
 // Each returns the exit status, or throws.
+int InitCommand(const Arguments& arguments);
+int SchemaCommand(const Arguments& arguments);
 int RunCommand(const Arguments& arguments);
 int PlanCommand(const Arguments& arguments);
 int CoordinatorCommand(const Arguments& arguments);

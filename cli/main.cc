@@ -5,13 +5,15 @@
 
 #include "base/error.h"
 #include "base/interrupt.h"
+#include "base/text.h"
 #include "cli/commands.h"
+#include "cli/completion.h"
 #include "cli/table.h"
 
 namespace quarry {
 namespace {
 
-using Command = int (*)(const Arguments&);
+using Command = std::function<int(const Arguments&)>;
 
 // Only a worker's child can tell which devices there are.
 CLI::Validator IsDevice() {
@@ -22,11 +24,15 @@ CLI::Validator IsDevice() {
   return {check, ""};
 }
 
+std::string ExamplesText(const std::vector<std::string>& lines) {
+  return "Examples:\n  quarry " + Join(lines, "\n  quarry ");
+}
+
 // Declares a command and its options, which fill one shared Arguments.
 class Declare {
  public:
   Declare(CLI::App& app, Arguments& arguments, Command& chosen, const char* name,
-          const char* summary, Command command)
+          const char* summary, const Command& command)
       : command_(*app.add_subcommand(name, summary)), arguments_(arguments) {
     command_.callback([&chosen, command] { chosen = command; });
   }
@@ -61,6 +67,11 @@ class Declare {
   template <typename T>
   Declare& Repeated(const char* name, std::vector<T>& values, const char* help) {
     command_.add_option(name, values, help)->allow_extra_args(false);
+    return *this;
+  }
+
+  Declare& Examples(const std::vector<std::string>& lines) {
+    command_.footer(ExamplesText(lines));
     return *this;
   }
 
@@ -121,8 +132,11 @@ class Declare {
   Arguments& arguments_;
 };
 
+using Add = std::function<Declare(const char* name, const char* summary, const Command&)>;
+
 void DeclareWorker(Declare worker, Arguments& a) {
-  worker.Cluster()
+  worker.Examples({"worker --coordinator quarry.example.org:7463 --device cuda:0"})
+      .Cluster()
       .Option("--device", a.device, "cpu, cuda:N, xpu:N or another of libtorch's (default: cpu)",
               IsDevice())
       .Work()
@@ -142,6 +156,7 @@ void DeclareWorker(Declare worker, Arguments& a) {
 void DeclareWatch(CLI::App& watch, Arguments& a, Command& chosen) {
   watch.require_subcommand(1);
   Declare(watch, a, chosen, "add", "Store a watch, or change the one of its name", WatchAddCommand)
+      .Examples({"watch add recipes/nightly.yaml"})
       .Required("file", a.file, "A YAML file such as recipes/nightly.yaml")
       .Set()
       .Cluster()
@@ -159,18 +174,13 @@ void DeclareWatch(CLI::App& watch, Arguments& a, Command& chosen) {
       .Json();
 }
 
-int Main(int argc, char** argv) {
-  CLI::App app("Quantizes and scores language models, block by block, and never loses work.",
-               "quarry");
-  app.set_version_flag("--version", "quarry " QUARRY_VERSION);
-  app.require_subcommand(0, 1);
-  Arguments a;
-  Command chosen = nullptr;
-  const auto add = [&](const char* name, const char* summary, Command command) {
-    return Declare(app, a, chosen, name, summary, command);
-  };
-
+void DeclareLocal(const Add& add, Arguments& a) {
+  add("init", "Write a starter recipe for a model", InitCommand)
+      .Examples({"init HuggingFaceTB/SmolLM2-135M-Instruct", "init ./my-model --out mine.yaml"})
+      .Required("model", a.source, "A Hub id or a folder")
+      .Option("--out", a.out, "The file to write (default: recipe.yaml)");
   add("run", "Run a recipe on this machine, or go on where it stopped", RunCommand)
+      .Examples({"run recipe.yaml", "run recipe.yaml --set quantize.scheme=W8A16 --out eight"})
       .Recipe()
       .Option("--out", a.out, "Where to put the results (default: quarry-out/RECIPE)")
       .Option("--workers", a.workers,
@@ -181,17 +191,27 @@ int Main(int argc, char** argv) {
       .Devices()
       .Work()
       .Json();
-  add("plan", "Show what a recipe would do", PlanCommand).Recipe().Json();
+  add("plan", "Show what a recipe would do", PlanCommand)
+      .Examples({"plan recipe.yaml --set outputs=gguf"})
+      .Recipe()
+      .Json();
   add("eval", "Score quantized models against their source, whoever made them", EvalCommand)
+      .Examples({"eval ./quantized --source ./my-model --set data=held-out.txt"})
       .Required("folders", a.subjects, "Folders, GGUF files or Hub ids")
       .Required("--source", a.source, "The model that they were made from")
       .Scoring();
   add("compare", "Put several runs or quantized models in one table", CompareCommand)
+      .Examples({"compare quarry-out/recipe eight"})
       .Required("things", a.subjects, "Runs' ids, folders of results, or models to score")
       .Option("--source", a.source, "The model that those to score were made from")
       .Scoring();
+}
+
+void DeclareServers(const Add& add, Arguments& a) {
   CoordinatorOptions& serving = a.serving;
   add("coordinator", "Serve runs to workers", CoordinatorCommand)
+      .Examples({"coordinator --dashboard 127.0.0.1:7465",
+                 "coordinator --listen 0.0.0.0:7463 --store s3://bucket/quarry"})
       .Option("--listen", serving.listen,
               "HOST:PORT; any but loopback uses TLS (default: 127.0.0.1:7463)")
       .Option("--secrets", serving.secrets, "What `certify` wrote (default: in QUARRY_HOME)",
@@ -212,7 +232,11 @@ int Main(int argc, char** argv) {
               CLI::Range(1.0, 1e7))
       .Flag("--json", a.json, "Print each event as a line of JSON");
   DeclareWorker(add("worker", "Claim and run a coordinator's jobs", WorkerCommand), a);
+}
+
+void DeclareRuns(const Add& add, Arguments& a) {
   add("submit", "Give a recipe to a coordinator, and print the run's id", SubmitCommand)
+      .Examples({"submit recipe.yaml --wait"})
       .Recipe()
       .Urgency()
       .Cluster()
@@ -227,26 +251,33 @@ int Main(int argc, char** argv) {
       .Flag("-f,--follow", a.follow, "Go on until the run ends");
   add("cancel", "Stop a run, keeping what it has computed", CancelCommand).Run().Json();
   add("resume", "Go on with a failed or cancelled run", ResumeCommand)
+      .Examples({"resume RUN --set calibration.samples=64"})
       .Run()
       .Set()
       .Urgency()
       .Wait()
       .Json();
   add("fetch", "Copy a finished run's results", FetchCommand)
+      .Examples({"fetch RUN --out results"})
       .Run()
       .Required("--out", a.out, "Where to put them")
       .Json();
   add("publish", "Upload a finished run's outputs to the Hub", PublishCommand)
+      .Examples({"publish RUN --repo 'my-org/{model}-{scheme}'"})
       .Run()
       .Option("--repo", a.repo, "Such as my-org/{model}-{scheme} (default: the recipe's)")
       .Set()
       .Json();
-  DeclareWatch(*app.add_subcommand("watch", "Quantize new releases every night"), a, chosen);
+}
+
+void DeclareUpkeep(const Add& add, Arguments& a) {
   add("certify", "Make a cluster's certificate and tokens", CertifyCommand)
+      .Examples({"certify quarry.example.org 10.0.0.5"})
       .Required("hosts", a.hosts, "The names or addresses by which the coordinator is reached")
       .Option("--out", a.out, "Where to put them (default: in QUARRY_HOME)");
   add("health", "Succeed if the coordinator answers", HealthCommand).Cluster();
   add("gc", "Free what the store need not hold", GcCommand)
+      .Examples({"gc --keep 100GB"})
       .Size("--keep", a.keep_bytes, "Also drop results that no running run has, down to this size")
       .Option("--grace", a.grace_seconds, "Seconds for which a new blob is spared (default: 3600)",
               CLI::NonNegativeNumber)
@@ -257,6 +288,39 @@ int Main(int argc, char** argv) {
       .Cluster();
   add("restore", "Fill an empty ledger from a backup", RestoreCommand)
       .Required("file", a.file, "The backup");
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("Quantizes and scores language models, block by block, and never loses work.",
+               "quarry");
+  app.set_version_flag("--version", "quarry " QUARRY_VERSION);
+  app.require_subcommand(0, 1);
+  app.get_formatter()->enable_footer_formatting(false);
+  Arguments a;
+  Command chosen = nullptr;
+  const Add add = [&](const char* name, const char* summary, const Command& command) {
+    return Declare(app, a, chosen, name, summary, command);
+  };
+
+  DeclareLocal(add, a);
+  DeclareServers(add, a);
+  DeclareRuns(add, a);
+  DeclareWatch(*app.add_subcommand("watch", "Quantize new releases every night"), a, chosen);
+  DeclareUpkeep(add, a);
+  add("schema", "Print the JSON Schema of recipes, for editors", SchemaCommand)
+      .Examples({"schema >quarry.schema.json"});
+  std::string shell;
+  add("completion", "Print a script that completes commands in a shell",
+      [&](const Arguments&) {
+        std::cout << CompletionScript(
+            app, Choose("shell", shell, std::vector<std::string>{"bash", "zsh", "fish"}));
+        return 0;
+      })
+      .Examples({"completion bash >>~/.bashrc"})
+      .Required("shell", shell, "bash, zsh or fish");
+  // After the commands, which would inherit it.
+  app.footer(ExamplesText({"init HuggingFaceTB/SmolLM2-135M-Instruct", "plan recipe.yaml",
+                           "run recipe.yaml", "run --help"}));
 
   try {
     app.parse(argc, argv);

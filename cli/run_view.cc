@@ -50,9 +50,7 @@ std::string Bar(const std::string& jobs) {
   for (size_t cell = 0; cell < width; ++cell) {
     const size_t first = cell * jobs.size() / width;
     const std::string own = jobs.substr(first, (cell + 1) * jobs.size() / width - first);
-    bar += own.find('r') != std::string::npos   ? '>'
-           : own.find('w') != std::string::npos ? '.'
-                                                : '#';
+    bar += own.contains('r') ? '>' : own.contains('w') ? '.' : '#';
   }
   return bar;
 }
@@ -92,10 +90,8 @@ void ProgressView::Show(const proto::WatchReply& news) {
     // The caller reports the error that ends a run.
     if (!status.error().empty() && line.ends_with(StateName(status) + ": " + status.error()))
       continue;
-    const bool notable = line.find(" note: ") != std::string::npos ||
-                         line.find(": will be re") != std::string::npos ||
-                         line.find(": waits: ") != std::string::npos ||
-                         line.find(": is parked ") != std::string::npos;
+    const bool notable = line.contains(" note: ") || line.contains(": will be re") ||
+                         line.contains(": waits: ") || line.contains(": is parked ");
     if (!live_ || notable) text += Printable(line) + '\n';
   }
   if (live_) {

@@ -27,8 +27,7 @@ std::vector<std::string> NamesIn(const std::string& path, bool is_quantized) {
     const bool is_weights =
         name.ends_with(".safetensors") || name.ends_with(".safetensors.index.json");
     // The card states the licence.
-    return !IsSideFile(name) && name != "README.md" &&
-           (!is_weights || name.find('/') != std::string::npos);
+    return !IsSideFile(name) && name != "README.md" && (!is_weights || name.contains('/'));
   });
   return names;
 }

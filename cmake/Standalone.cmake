@@ -18,15 +18,3 @@ target_include_directories(gmock_main SYSTEM PUBLIC ${gtest}/include ${gmock}/in
                                       PRIVATE ${gtest} ${gmock})
 target_compile_options(gmock_main PRIVATE -O0 -w)
 add_library(GTest::gmock_main ALIAS gmock_main)
-
-# Headers that are compiled once for the libraries and once, unoptimized, for the tests.
-file(CONFIGURE OUTPUT empty.cc CONTENT "")
-foreach(name library_headers test_headers)
-  add_library(${name} OBJECT ${PROJECT_BINARY_DIR}/empty.cc)
-  quarry_configure(${name} PRIVATE "torch_cpu;OpenMP::OpenMP_CXX;nlohmann_json::nlohmann_json")
-  target_precompile_headers(${name} PRIVATE <ATen/core/Tensor.h> <algorithm> <filesystem> <format>
-                            <map> <random> <span>)
-endforeach()
-target_precompile_headers(test_headers PRIVATE <ATen/Context.h> <gmock/gmock.h>)
-target_link_libraries(test_headers PRIVATE GTest::gmock_main)
-target_compile_options(test_headers PRIVATE -O0)

@@ -7,7 +7,7 @@ namespace quarry {
 
 bool WorkerInfo::IsAble(const proto::Job& job) const {
   return abilities.empty() || std::ranges::all_of(job.abilities(), [&](const std::string& ability) {
-           return abilities.find(" " + ability + " ") != std::string::npos;
+           return abilities.contains(" " + ability + " ");
          });
 }
 

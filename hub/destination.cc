@@ -40,7 +40,7 @@ std::string CheckedCommit(std::string commit, const HubApi& hub) {
 // Git's rules.
 bool IsBranchName(const std::string& name) {
   const std::string padded = "/" + name + "/";
-  const auto has = [&](const char* part) { return padded.find(part) != std::string::npos; };
+  const auto has = [&](const char* part) { return padded.contains(part); };
   return std::ranges::none_of(std::array{"//", "/.", "..", "@{", ".lock/"}, has) &&
          std::ranges::none_of(name, [](unsigned char c) { return c <= ' ' || c == 127; }) &&
          name.find_first_of("~^:?*[\\") == std::string::npos && !name.ends_with('.') &&
@@ -108,7 +108,7 @@ void Destination::Create() {
     made |= response.ok();
     // Whatever the answer, an earlier try or another process may have made it.
     if (Find()) return;
-    const bool busy = response.body.find("conflicting operation") != std::string::npos;
+    const bool busy = response.body.contains("conflicting operation");
     if (!made && !busy) hub_.Check(response);
     throw PassingFault("the new repository does not appear");
   });

@@ -300,8 +300,8 @@ UploadFile InlineFile(std::string path, std::string content) {
 
 void CheckRepositoryId(const std::string& id) {
   static const std::regex kId(R"(\w([\w.-]{0,94}\w)?/\w([\w.-]{0,94}\w)?)");
-  if (id.size() > 200 || !std::regex_match(id, kId) || id.find("--") != id.npos ||
-      id.find("..") != id.npos || id.ends_with(".git")) {
+  if (id.size() > 200 || !std::regex_match(id, kId) || id.contains("--") || id.contains("..") ||
+      id.ends_with(".git")) {
     throw InputError(
         "'{}' cannot name a Hub repository; write OWNER/NAME, each of up to 96 letters, digits, _, "
         "- and ., with no - or . doubled or at an end",

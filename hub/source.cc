@@ -115,8 +115,8 @@ std::unique_ptr<Source> OpenModel(const std::string& model, const DigestMemo& di
 proto::HubRevision PinRepository(const std::string& name, bool dataset) {
   static const std::regex kName(R"(((?:\w[\w.-]*/)?\w[\w.-]*)(?:@(\S+))?)");
   std::smatch match;
-  if (name.size() > 512 || !std::regex_match(name, match, kName) ||
-      name.find("..") != std::string::npos || (match[2].matched && !IsSafePath(match[2]))) {
+  if (name.size() > 512 || !std::regex_match(name, match, kName) || name.contains("..") ||
+      (match[2].matched && !IsSafePath(match[2]))) {
     throw InputError("'{}' is neither a folder nor a Hub id such as OWNER/NAME@REVISION", name);
   }
   return PinRevision(match[1], dataset, match[2].matched ? match.str(2) : "main");

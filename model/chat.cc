@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/json_depth.h"
 
 namespace quarry {
 namespace {
@@ -45,6 +46,7 @@ json ReadJson(const SideFiles& files, const std::string& name,
               const json::parser_callback_t& keeps) {
   const auto found = files.find(name);
   if (found == files.end()) return json::object();
+  RequireShallowJson(found->second, name);
   json parsed = json::parse(found->second, keeps, /*allow_exceptions=*/false);
   if (!parsed.is_object()) {
     throw InputError("{} is not a JSON object; restore it from the original model", name);
@@ -104,7 +106,7 @@ SpecialTokens ReadSpecialTokens(const SideFiles& files, const json& added_tokens
     if (name.starts_with("chat_template.")) templates += content;
   }
   for (const char* end : kTurnEnds) {
-    if (added.contains(end) && templates.find(end) != std::string::npos) stop_at(added.at(end));
+    if (added.contains(end) && templates.contains(end)) stop_at(added.at(end));
   }
   if (tokens.stops.empty()) {
     throw InputError(

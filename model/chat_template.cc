@@ -55,7 +55,7 @@ ChatTemplate::ChatTemplate(const SideFiles& files) : source_(Source(files)), tem
   // transformers may have a default for the tokenizer's class.
   for (const char* name :
        {"bos_token", "eos_token", "unk_token", "pad_token", "cls_token", "sep_token"}) {
-    if (source_.find(name) != std::string::npos && !config.contains(name) &&
+    if (source_.contains(name) && !config.contains(name) &&
         jinja::Find(special_tokens_, name) == nullptr) {
       notes_.insert(std::format(
           "the chat template mentions '{}', which tokenizer_config.json lacks; it is left out",

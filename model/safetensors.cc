@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/json_depth.h"
 #include "model/minifloat.h"
 
 namespace quarry {
@@ -30,6 +31,7 @@ uint64_t ElementBytes(const std::string& dtype) {
 
 // Offsets count from the start of the data.
 TensorIndex ParseHeader(const fs::path& path, const std::string& text) {
+  RequireShallowJson(text, path.string());
   const json header = json::parse(text);
   TensorIndex index;
   for (const auto& [name, entry] : header.get_ref<const json::object_t&>()) {
@@ -114,7 +116,8 @@ TensorIndex ReadSafetensorsIndex(const fs::path& path, uint64_t size,
   if (start == "version ") throw fault("is a Git LFS pointer, not the weights");
   uint64_t length = 0;
   std::memcpy(&length, start.data(), kLengthBytes);
-  if (length == 0 || length > kMaxHeaderBytes) throw fault("is not a safetensors file");
+  if (length == 0 || length > kMaxHeaderBytes)
+    throw fault("is not a safetensors file, or has a header of over 100 MB");
   need(kLengthBytes + length);
 
   const std::string header = read(kLengthBytes, length);

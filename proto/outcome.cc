@@ -20,7 +20,7 @@ proto::Outcome OutcomeOf(const std::exception& error) {
   if (dynamic_cast<const InputError*>(&error) != nullptr) {
     outcome.set_invalid_input(message);
   } else if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr ||
-             message.find("allocate memory") != std::string::npos) {
+             message.contains("allocate memory")) {
     // libtorch has no type of error for the CPU's memory.
     outcome.set_out_of_memory(true);
   } else if (IsNoRoom(error)) {

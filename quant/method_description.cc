@@ -113,10 +113,14 @@ TuningEstimate EstimateHead(const Architecture& a, const Workload& work) {
 
 std::span<const MethodDescription> AllMethods() { return kMethods; }
 
-const MethodDescription& FindMethod(std::string_view name) {
+std::vector<std::string> MethodNames() {
   std::vector<std::string> names = {"auto"};
   for (const MethodDescription& method : kMethods) names.emplace_back(method.name);
-  const std::string chosen = Choose("method", name, names);
+  return names;
+}
+
+const MethodDescription& FindMethod(std::string_view name) {
+  const std::string chosen = Choose("method", name, MethodNames());
   return *std::ranges::find(kMethods, chosen == "auto" ? "refit" : chosen,
                             &MethodDescription::name);
 }

@@ -41,6 +41,8 @@ struct MethodDescription {
 };
 
 std::span<const MethodDescription> AllMethods();
+// With "auto".
+std::vector<std::string> MethodNames();
 // Resolves `auto`. An unknown name is an InputError.
 const MethodDescription& FindMethod(std::string_view name);
 

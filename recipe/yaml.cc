@@ -2,6 +2,7 @@
 
 #include <google/protobuf/text_format.h>
 #include <utf8_validity.h>
+#include <yaml-cpp/depthguard.h>
 
 #include <algorithm>
 #include <charconv>
@@ -12,6 +13,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "proto/recipe.pb.h"
+#include "recipe/keys.h"
 
 namespace quarry {
 namespace {
@@ -22,9 +24,6 @@ using google::protobuf::Message;
 constexpr uint64_t kMaxFileBytes = 1 << 20;
 // Aliases can make a small file stand for a vast tree.
 constexpr int kMaxValues = 100'000;
-constexpr int64_t kMaxCount = 1'000'000;
-// As for the sizes in a model's config.
-constexpr int64_t kMaxSize = 1 << 24;
 
 template <typename T>
 std::optional<T> Parse(std::string_view text) {
@@ -48,29 +47,15 @@ YAML::Node ParseYaml(const std::string& text, const std::string& origin) {
       only.reset(document);
     }
     return only;
+  } catch (const YAML::DeepRecursion& error) {
+    throw InputError("{}, line {}: nested too deeply", origin, error.mark.line + 1);
   } catch (const YAML::Exception& error) {
-    const bool alias = error.msg.find("anchor") != std::string::npos ||
-                       error.msg.find("alias") != std::string::npos;
+    const bool alias = error.msg.contains("anchor") || error.msg.contains("alias");
     throw InputError(
         "{}, line {}: invalid YAML: {}{}", origin, error.mark.line + 1, error.msg,
         alias ? "; put quotes around a pattern that begins with *"
               : "; indent with plain spaces, not tabs, and put each key on a line of its own");
   }
-}
-
-std::vector<std::string> Keys(const Message& message, const std::string& path) {
-  std::vector<std::string> keys;
-  keys.reserve(message.GetDescriptor()->field_count());
-  for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
-    keys.emplace_back(message.GetDescriptor()->field(i)->name());
-  }
-  std::erase(keys, "skip_eval");
-  if (message.GetDescriptor() == proto::Data::descriptor()) std::erase(keys, "sources");
-  if (path.ends_with("calibration")) {
-    std::erase(keys, "tasks");
-    std::erase(keys, "gate");
-  }
-  return keys;
 }
 
 // The key that a value alone at `path` stands for. Empty if it is just a value.
@@ -120,7 +105,7 @@ YAML::Node ToYaml(const Message& message) {
       }
       std::string text;
       google::protobuf::TextFormat::PrintFieldValueToString(message, field, index, &text);
-      return YAML::Node(field->name() == "chain" && text == "0" ? "all" : text);
+      return YAML::Node(TakesAll(*field) && text == "0" ? "all" : text);
     };
     const bool is_mixture = field->message_type() == proto::DataSource::descriptor();
     const std::string key(is_mixture ? "data" : field->name());
@@ -203,7 +188,7 @@ void Reader::Fail(const YAML::Node& node, const std::string& path, std::string_v
 
 void Reader::ReadMessage(const YAML::Node& node, const std::string& path, Message& message) {
   if (node.IsNull()) return;
-  const std::vector<std::string> keys = Keys(message, path);
+  const std::vector<std::string> keys = Keys(*message.GetDescriptor(), path);
   if (!node.IsMap()) {
     const std::string kind = "a " + Lower(message.GetDescriptor()->name());
     Fail(node, path,
@@ -292,24 +277,19 @@ void Reader::ReadValue(const YAML::Node& node, const std::string& path, const Fi
   if (!node.IsScalar())
     Fail(node, path, std::format("'{}' takes one value, not a list or keys", path));
   const google::protobuf::Reflection& reflection = *message.GetReflection();
-  const std::string_view name = field.name();
   switch (field.type()) {
     case Field::TYPE_BOOL:
       return reflection.SetBool(&message, &field, Boolean(node, path));
     case Field::TYPE_DOUBLE:
       return reflection.SetDouble(&message, &field, Real(node, path, field));
     case Field::TYPE_INT32:
-      return reflection.SetInt32(&message, &field, Number(node, path, -kMaxCount, kMaxCount));
+      return reflection.SetInt32(&message, &field, Number(node, path, field));
     case Field::TYPE_UINT64:
       return reflection.SetUInt64(&message, &field, Amount(node, path, field));
-    case Field::TYPE_UINT32: {
-      if (field.is_repeated())
-        return reflection.AddUInt32(&message, &field, Number(node, path, 0, kMaxSize));
-      const bool all = name == "chain" && Lower(node.Scalar()) == "all";
-      const int64_t least = name == "iterations" || name == "accuracy_level" ? 0 : 1;
-      const int64_t most = name == "context_window_size" ? kMaxSize : kMaxCount;
-      return reflection.SetUInt32(&message, &field, all ? 0 : Number(node, path, least, most));
-    }
+    case Field::TYPE_UINT32:
+      return field.is_repeated()
+                 ? reflection.AddUInt32(&message, &field, Number(node, path, field))
+                 : reflection.SetUInt32(&message, &field, Number(node, path, field));
     default:
       return field.is_repeated() ? reflection.AddString(&message, &field, Text(node, path, field))
                                  : reflection.SetString(&message, &field, Text(node, path, field));
@@ -335,19 +315,18 @@ bool Reader::Boolean(const YAML::Node& node, const std::string& path) const {
   Fail(node, path, std::format("'{}' must be true or false, not '{}'", path, node.Scalar()));
 }
 
-int64_t Reader::Number(const YAML::Node& node, const std::string& path, int64_t low,
-                       int64_t high) const {
+int64_t Reader::Number(const YAML::Node& node, const std::string& path, const Field& field) const {
+  if (TakesAll(field) && Lower(node.Scalar()) == "all") return 0;
+  const auto [low, high] = WholeRange(field);
   const std::optional<int64_t> value = Parse<int64_t>(Trim(node.Scalar()));
   if (value && *value >= low && *value <= high) return *value;
   Fail(node, path,
        std::format("'{}' must be {}a whole number from {} to {}, not '{}'", path,
-                   path.ends_with("chain") ? "'all' or " : "", low, high, node.Scalar()));
+                   TakesAll(field) ? "'all' or " : "", low, high, node.Scalar()));
 }
 
 double Reader::Real(const YAML::Node& node, const std::string& path, const Field& field) const {
-  const std::string_view name = field.name();
-  const bool is_share =
-      name.starts_with("min_") || name == "max_accuracy_drop" || name == "max_flips";
+  const bool is_share = IsShare(field);
   const double value = Parse<double>(Trim(node.Scalar())).value_or(NAN);
   if (is_share ? value >= 0 && value <= 1 : value > 0 && std::isfinite(value)) return value;
   Fail(node, path,

@@ -51,7 +51,7 @@ class Reader {
   void ReadItem(const YAML::Node& node, const std::string& path, Message& item);
 
   bool Boolean(const YAML::Node& node, const std::string& path) const;
-  int64_t Number(const YAML::Node& node, const std::string& path, int64_t low, int64_t high) const;
+  int64_t Number(const YAML::Node& node, const std::string& path, const Field& field) const;
   double Real(const YAML::Node& node, const std::string& path, const Field& field) const;
   uint64_t Amount(const YAML::Node& node, const std::string& path, const Field& field) const;
   std::string Text(const YAML::Node& node, const std::string& path, const Field& field) const;

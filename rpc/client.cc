@@ -123,9 +123,8 @@ class Client::Connection {
       throw std::runtime_error(message);
     }
     stub_.reset();
-    if (message.find("certificate verify failed") != std::string::npos ||
-        message.find("not in peer certificate") != std::string::npos ||
-        message.find("Hostname Verification") != std::string::npos) {
+    if (message.contains("certificate verify failed") ||
+        message.contains("not in peer certificate") || message.contains("Hostname Verification")) {
       throw InputError(
           "the coordinator at {} has another certificate than QUARRY_CA, or one for other names; "
           "use its own {}, and a name given to `quarry certify`",

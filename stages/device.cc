@@ -30,9 +30,7 @@ bool IsOutOfMemory(const std::exception& error) {
                                  "OUT_OF_DEVICE_MEMORY"};
   const std::string_view message = FirstLine(error.what());
   return dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr ||
-         std::ranges::any_of(kWords, [&](const char* words) {
-           return message.find(words) != std::string_view::npos;
-         });
+         std::ranges::any_of(kWords, [&](const char* words) { return message.contains(words); });
 }
 
 }  // namespace

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import json
 import os
+import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -31,10 +32,17 @@ def fingerprint(build: Path, entry: dict[str, str]) -> str:
     return hashlib.sha256(" ".join([command, *sorted(digests)]).encode()).hexdigest()
 
 
-def passes(build: Path, cache: Path, entry: dict[str, str]) -> bool:
-    stamp = cache / fingerprint(build, entry)
-    if stamp.exists():
-        return True
+def precompile(entry: dict[str, str]) -> None:
+    """Clang cannot read GCC's precompiled header, and takes one of its own from beside it."""
+    compiler, *words = shlex.split(entry["command"])
+    header = words[words.index("-include") + 1]
+    flags = words[: words.index("-include")]
+    target = Path(compiler).name.removesuffix("-g++")
+    command = ["clang", "--driver-mode=g++", f"--target={target}", "-fpch-instantiate-templates"]
+    subprocess.run([*command, *flags, "-w", "-c", header, "-o", f"{header}.pch"], check=True)
+
+
+def passes(build: Path, entry: dict[str, str], stamp: Path) -> bool:
     command = ["clang-tidy", "--quiet", "-p", str(build), "--extra-arg=-w", entry["file"]]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
@@ -52,16 +60,26 @@ def main() -> int:
     args = parser.parse_args()
 
     args.cache.mkdir(parents=True, exist_ok=True)
+    everything = json.loads((args.build / "compile_commands.json").read_text())
     entries = [
         entry
-        for entry in json.loads((args.build / "compile_commands.json").read_text())
+        for entry in everything
         if not Path(entry["file"]).is_relative_to(args.build)
         and any(Path(entry["file"]).is_relative_to(path.resolve()) for path in args.only)
     ]
+    stamps = [args.cache / fingerprint(args.build, entry) for entry in entries]
+    left = [pair for pair in zip(entries, stamps, strict=True) if not pair[1].exists()]
+    headers = [
+        entry
+        for entry in everything
+        if entry["file"].endswith("cmake_pch.hxx.cxx")
+        and any(entry["file"].removesuffix(".cxx") in own["command"] for own, _ in left)
+    ]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(functools.partial(passes, args.build, args.cache), entries))
-    print(f"clang-tidy: {sum(results)} of {len(results)} files clean")
-    return 0 if results and all(results) else 1
+        list(pool.map(precompile, headers))
+        failed = list(pool.map(lambda pair: passes(args.build, *pair), left)).count(False)
+    print(f"clang-tidy: {len(entries) - failed} of {len(entries)} files clean")
+    return 0 if entries and not failed else 1
 
 
 if __name__ == "__main__":

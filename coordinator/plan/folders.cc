@@ -1,6 +1,7 @@
 #include "coordinator/plan/folders.h"
 
 #include <algorithm>
+#include <functional>
 #include <set>
 
 #include "base/error.h"
@@ -9,8 +10,6 @@
 
 namespace quarry {
 namespace {
-
-constexpr uint64_t kLongestConfig = 64 << 20;
 
 // Its last `depth` names.
 std::string Tail(const std::string& location, int depth) {
@@ -59,10 +58,7 @@ std::vector<Subject> AdoptFolders(SourceModel& source, const DigestMemo& digests
     const ModelFolder folder{
         .location = location,
         .names = is_file ? std::vector{path.filename().string()} : files->Names(),
-        .read_file = [&](const std::string& name) {
-          if (files->Size(name) > kLongestConfig) throw InputError("{} is over 64 MiB", name);
-          return files->Read(name, 0, files->Size(name));
-        }};
+        .read_file = std::bind_front(ReadSmallFile, std::ref(*files))};
     const auto [format, found] = RecognizeFolder(folder, notes);
     const std::optional<proto::HubRevision> revision = files->revision();
     if (revision) location = revision->id() + "@" + revision->commit();

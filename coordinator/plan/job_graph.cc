@@ -4,6 +4,7 @@
 #include <format>
 
 #include "base/digest.h"
+#include "base/error.h"
 #include "proto/tasks.pb.h"
 #include "stages/abilities.h"
 
@@ -13,6 +14,7 @@ namespace {
 using google::protobuf::FieldDescriptor;
 using google::protobuf::Message;
 
+constexpr size_t kMostJobs = 250'000;
 // The process around any job, with its libraries.
 constexpr uint64_t kProcessBytes = 250'000'000;
 // Downloading a byte takes about as long as this many operations.
@@ -144,6 +146,10 @@ std::string JobGraph::Append(const StageDescription& stage, const Message& setti
                              const JobSpec& spec, bool uncached) {
   std::string key = JobKey(stage, settings, spec.inputs);
   if (jobs_.contains(key)) return key;
+  if (jobs_.size() == kMostJobs) {
+    throw InputError("the recipe comes to over {} jobs; spread its outputs over several recipes",
+                     kMostJobs);
+  }
   proto::Job& job = *(jobs_[key] = plan_.add_jobs());
   job.set_key(key);
   job.set_stage(stage.name);

@@ -180,14 +180,18 @@ Grid GridFor(const proto::PlannedLayer& layer, int64_t inputs, int64_t least_gro
 
 }  // namespace
 
+std::vector<std::string> SchemeNames() {
+  std::vector<std::string> names(kSchemes.size());
+  std::ranges::transform(kSchemes, names.begin(), &Scheme::name);
+  return names;
+}
+
 const Scheme& FindScheme(std::string_view name) {
   if (const auto* found = std::ranges::find(kSchemes, name, &Scheme::name);
       found != kSchemes.end()) {
     return *found;
   }
-  std::vector<std::string> names(kSchemes.size());
-  std::ranges::transform(kSchemes, names.begin(), &Scheme::name);
-  return FindScheme(Choose("scheme", name, names));
+  return FindScheme(Choose("scheme", name, SchemeNames()));
 }
 
 uint32_t DefaultGroup(const Architecture& architecture) {

@@ -18,6 +18,7 @@ struct Scheme {
   uint32_t group_size = 0;
 };
 
+std::vector<std::string> SchemeNames();
 // In any letter case. An unknown name is an InputError.
 const Scheme& FindScheme(std::string_view name);
 

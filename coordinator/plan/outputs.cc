@@ -131,8 +131,7 @@ void NoteLeftOut(const OutputSpec& output, const Checkpoint& checkpoint,
   for (const auto& [tensor, stored] : checkpoint.tensors) {
     const bool is_mtp = tensor.starts_with("mtp.");
     if (used.contains(tensor) && (output.scope.has_mtp || !is_mtp)) continue;
-    const bool is_vision =
-        tensor.find("vis") != std::string::npos || tensor.find("multi_modal") != std::string::npos;
+    const bool is_vision = tensor.contains("vis") || tensor.contains("multi_modal");
     notes.insert(std::format("output '{}' leaves out {}", output.keys.name(),
                              is_mtp      ? "the MTP head"
                              : is_vision ? "the vision tower"

@@ -45,8 +45,7 @@ Dataset Open(const proto::Task& task, const DigestMemo& digests) {
   if (task.has_config()) source.set_config(task.config());
   if (task.has_split()) source.set_split(task.split());
   // As in lm-eval. Of the others, the test splits have no answers.
-  if (task.data().find("ai2_arc") != std::string::npos)
-    return OpenDataset(source, digests, {"test"});
+  if (task.data().contains("ai2_arc")) return OpenDataset(source, digests, {"test"});
   return OpenDataset(source, digests, {"validation", "test"});
 }
 
@@ -57,7 +56,7 @@ std::vector<PlannedTask> QuestionPlanner::AddTasks(proto::Data& eval) {
   std::set<std::string> names;
   for (proto::Task& task : *eval.mutable_tasks()) {
     if (!task.has_name()) task.set_name(DefaultName(task));
-    if (task.name().find('/') != std::string::npos) {
+    if (task.name().contains('/')) {
       throw InputError("the task '{}' needs a 'name' without a slash", task.name());
     }
     if (!names.insert(task.name()).second) {

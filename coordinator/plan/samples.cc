@@ -66,7 +66,7 @@ bool MayHaveChats(const proto::SourceFile& file, const std::string& column) {
   const std::string bytes =
       File::Open(file.path()).ReadString(is_parquet ? file.size() - count : 0, count);
   return std::ranges::any_of(kChatColumns, [&](const std::string& name) {
-    return bytes.find(is_parquet ? name : '"' + name + '"') != std::string::npos;
+    return bytes.contains(is_parquet ? name : '"' + name + '"');
   });
 }
 

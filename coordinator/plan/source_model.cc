@@ -4,16 +4,36 @@
 #include <numeric>
 #include <set>
 
+#include "base/error.h"
+#include "base/json_depth.h"
+
 namespace quarry {
+namespace {
+
+uint64_t SmallSize(const Source& source, const std::string& name) {
+  constexpr uint64_t kLongest = 256 << 20;
+  if (source.Size(name) <= kLongest) return source.Size(name);
+  throw InputError("{} is larger than a config or a tokenizer may be (256 MiB)", name);
+}
+
+}  // namespace
+
+std::string ReadSmallFile(Source& source, const std::string& name) {
+  std::string text = source.Read(name, 0, SmallSize(source, name));
+  if (name.ends_with(".json")) RequireShallowJson(text, name);
+  return text;
+}
 
 SourceModel::SourceModel(const std::string& model, const DigestMemo& digests, JobGraph& graph)
     : source_(OpenModel(model, digests)), graph_(graph) {
   const std::optional<proto::HubRevision> revision = source_->revision();
   folder_.location = revision ? revision->id() + "@" + revision->commit() : model;
   folder_.names = source_->Names();
-  folder_.read_file = [this](const std::string& name) {
-    return source_->Read(name, 0, source_->Size(name));
-  };
+  // Jobs read these by themselves.
+  for (const std::string& name : folder_.names) {
+    if (IsSideFile(name)) SmallSize(*source_, name);
+  }
+  folder_.read_file = std::bind_front(ReadSmallFile, std::ref(*source_));
   folder_.read_header = [this](const std::string& name) {
     const fs::path path = fs::path(folder_.location) / name;
     names_[path] = name;

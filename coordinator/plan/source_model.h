@@ -12,6 +12,9 @@
 
 namespace quarry {
 
+// All of a config or the like. One past the limits is an InputError.
+std::string ReadSmallFile(Source& source, const std::string& name);
+
 // A recipe's model, in the terms that jobs use for it.
 class SourceModel {
  public:

@@ -18,7 +18,7 @@ constexpr size_t kLongestValue = 2000;
 std::string Plain(std::string_view text) {
   std::string plain;
   for (const char letter : text) {
-    if (std::string_view("\\`*_[]<>|&#!~$").find(letter) != std::string_view::npos) plain += '\\';
+    if (std::string_view("\\`*_[]<>|&#!~$").contains(letter)) plain += '\\';
     plain += letter == '\n' || letter == '\r' ? ' ' : letter;
   }
   return plain;
@@ -31,7 +31,7 @@ YAML::Node Metadata(const proto::PublishTask& task, const proto::FinishedOutput&
     keys["base_model_relation"] = "quantized";
     // A relative link may name a file that the output lacks.
     const auto link = std::as_const(keys)["license_link"].as<std::string>("");
-    if (!link.empty() && link.find("://") == std::string::npos && !output.files().contains(link))
+    if (!link.empty() && !link.contains("://") && !output.files().contains(link))
       keys.remove("license_link");
   }
   const std::map<std::string, std::string> libraries = {

@@ -46,7 +46,7 @@ std::string RedactWord(const std::string& word, const std::map<std::string, std:
   static const std::regex kInnerAddress(R"(\b\d{1,3}(\.\d{1,3}){3}\b|^ipv6:)");
   if (word.size() > kLongestWord) return "[...]";
   if (const auto found = names.find(word); found != names.end()) return found->second;
-  if (word.find("://") != std::string::npos && !word.starts_with("hf://")) return "[url]";
+  if (word.contains("://") && !word.starts_with("hf://")) return "[url]";
   // The standard library's errors put paths in brackets.
   if (word.starts_with("[/") || word.starts_with("{/"))
     return word[0] + RedactWord(word.substr(1), names);
@@ -58,7 +58,7 @@ std::string RedactWord(const std::string& word, const std::map<std::string, std:
   if (word.find_first_of(".:") != std::string::npos &&
       (std::regex_match(word, kAddress) || std::regex_search(word, kInnerAddress)))
     return "[host]";
-  return word.find("hf_") == std::string::npos ? word : std::regex_replace(word, kToken, "[token]");
+  return !word.contains("hf_") ? word : std::regex_replace(word, kToken, "[token]");
 }
 
 }  // namespace

@@ -51,9 +51,9 @@ bool FailedOnlyToPublish(const RunStatus& run) {
 bool EndedByChance(const RunStatus& run) {
   const std::string& error = run.error();
   if (run.state() == RunStatus::CANCELLED) return !error.empty();
-  return error.starts_with("fetch ") || error.find("cannot get ") != std::string::npos ||
-         error.find("but the Hub cache has") != std::string::npos ||
-         error.find("does not match the digest that") != std::string::npos;
+  return error.starts_with("fetch ") || error.contains("cannot get ") ||
+         error.contains("but the Hub cache has") ||
+         error.contains("does not match the digest that");
 }
 
 class Pass {

@@ -50,7 +50,7 @@ void CheckTemplate(proto::Recipe recipe) {
       throw InputError("{} is not on the coordinator's machine, where a watch's files must be",
                        *path);
   }
-  if (recipe.has_publish() && Lower(recipe.publish().repo()).find("{model}") == std::string::npos)
+  if (recipe.has_publish() && !Lower(recipe.publish().repo()).contains("{model}"))
     throw InputError(
         "a watch's publish.repo needs {{model}}, or each model would replace the last");
 }
@@ -58,7 +58,7 @@ void CheckTemplate(proto::Recipe recipe) {
 bool HasName(const proto::WatchSource& source, const ListedModel& model) {
   const fs::path id = model.revision.id();
   const auto matches = [&](const std::string& glob) {
-    const std::string text = glob.find('/') == std::string::npos ? id.filename() : id;
+    const std::string text = !glob.contains('/') ? id.filename() : id;
     return fnmatch(glob.c_str(), text.c_str(), FNM_CASEFOLD) == 0;
   };
   return Lower(source.author()) == Lower(id.parent_path().string()) &&
@@ -75,7 +75,7 @@ std::string Tagged(const ListedModel& model, std::string_view prefix) {
 }
 
 bool IsWeights(const std::string& name) {
-  return name.ends_with(".safetensors") && name.find('/') == std::string::npos;
+  return name.ends_with(".safetensors") && !name.contains('/');
 }
 
 // Empty if it has none.

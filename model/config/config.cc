@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/json_depth.h"
 #include "model/config/families.h"
 #include "model/config/keys.h"
 #include "model/config/rope.h"
@@ -186,6 +187,7 @@ std::optional<int64_t> FirstToken(const json& config, int64_t vocabulary) {
 }  // namespace
 
 ModelConfig ParseConfig(std::string_view text) {
+  RequireShallowJson(text, "config.json");
   const json file = json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!file.is_object()) {
     throw InputError("config.json is not a JSON object; restore it from the original model");

@@ -126,7 +126,7 @@ const Builtins& DictMethods() {
 }
 
 bool IsAmong(const std::string& name, std::string_view names) {
-  return name.find(' ') == std::string::npos && names.find(" " + name + " ") != std::string::npos;
+  return !name.contains(' ') && names.contains(" " + name + " ");
 }
 
 Value Dump(const Value& self, const List& a) {

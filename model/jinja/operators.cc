@@ -100,7 +100,7 @@ Value Calculate(std::string_view sign, const Value& left, const Value& right) {
 bool Compare(std::string_view sign, const Value& left, const Value& right) {
   if (sign == "==" || sign == "!=") return (left == right) == (sign == "==");
   if (sign == "in") {
-    if (right.text()) return right.Text().find(left.Text()) != std::string::npos;
+    if (right.text()) return right.Text().contains(left.Text());
     return std::ranges::count(right.Items(), left) > 0;
   }
   if (left.list() && right.list()) Unsupported("the order of lists");

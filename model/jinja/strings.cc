@@ -84,7 +84,7 @@ std::vector<std::string> Split(std::string_view text, const std::optional<std::s
 }
 
 std::string Quote(std::string_view text) {
-  const auto has = [&](char c) { return text.find(c) != std::string::npos; };
+  const auto has = [&](char c) { return text.contains(c); };
   const char quote = has('\'') && !has('"') ? '"' : '\'';
   std::string quoted(1, quote);
   for (const std::string_view character : Characters(text)) {

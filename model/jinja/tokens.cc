@@ -80,8 +80,8 @@ void TakeTag(std::string_view& rest, char kind, std::vector<Token>& tokens) {
     rest = Strip(rest, /*start=*/true, /*end=*/false);
     if (rest.empty()) Unsupported("a tag without an end");
     if (depth == 0 && TakeEnd(rest, end)) break;
-    if (std::string_view("([{").find(rest[0]) != std::string::npos) ++depth;
-    if (std::string_view(")]}").find(rest[0]) != std::string::npos) --depth;
+    if (std::string_view("([{").contains(rest[0])) ++depth;
+    if (std::string_view(")]}").contains(rest[0])) --depth;
     tokens.push_back(TakeToken(rest, tokens.back().text == "."));
     if (depth > kDeepestBrackets || tokens.size() - first > kLongestTag)
       Unsupported("a very long or deep expression");

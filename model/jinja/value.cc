@@ -20,7 +20,7 @@ std::string FloatRepr(double number) {
       buffer.data(), std::to_chars(buffer.begin(), buffer.end(), number,
                                    fixed ? std::chars_format::fixed : std::chars_format::scientific)
                          .ptr);
-  return fixed && text.find('.') == std::string::npos ? text + ".0" : text;
+  return fixed && !text.contains('.') ? text + ".0" : text;
 }
 
 [[noreturn]] void WrongType(const Value& value, std::string_view wanted) {

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/json_depth.h"
 #include "model/tokenizer/bpe.h"
 #include "model/tokenizer/regex.h"
 #include "model/tokenizer/steps.h"
@@ -118,6 +119,7 @@ struct Tokenizer::Parts {
 };
 
 Tokenizer::Tokenizer(std::string_view text) {
+  RequireShallowJson(text, "tokenizer.json");
   try {
     parts_ = std::make_unique<Parts>(json::parse(text));
   } catch (const json::exception& error) {

@@ -4,6 +4,7 @@
 #include <arrow/util/compression.h>
 
 #include "base/error.h"
+#include "base/json_depth.h"
 #include "base/text.h"
 #include "hub/dataset_layout.h"
 #include "model/tokenizer/tokenizer.h"
@@ -14,7 +15,6 @@ namespace quarry {
 namespace {
 
 constexpr size_t kLongestRow = 256 << 20;
-constexpr int kDeepestRow = 64;
 constexpr std::string_view kSpace = " \t\r\n";
 
 // A file's content, unpacked and without a byte-order mark.
@@ -88,7 +88,7 @@ bool ForEachLine(Stream& stream, const TakeLine& take) {
     const bool ended = !stream.Ahead().empty();
     if (ended) stream.Skip(1);
     if (line.ends_with('\r')) line.pop_back();
-    if (ValidUtf8Length(line) < line.size() || line.find('\0') != std::string::npos) {
+    if (ValidUtf8Length(line) < line.size() || line.contains('\0')) {
       throw InputError("{} is not UTF-8 text; unpack it, or save it as UTF-8",
                        LinePlace(stream.name(), number));
     }
@@ -148,11 +148,8 @@ bool ReadArray(Stream& stream, const TakeRow& take) {
 }  // namespace
 
 Row ParseJson(std::string_view text, const std::string& place) {
-  const auto check_depth = [&](int depth, Row::parse_event_t, const Row&) {
-    if (depth > kDeepestRow) throw InputError("{} is nested over {} deep", place, kDeepestRow);
-    return true;
-  };
-  return Row::parse(text, check_depth, /*allow_exceptions=*/false);
+  RequireShallowJson(text, place);
+  return Row::parse(text, nullptr, /*allow_exceptions=*/false);
 }
 
 bool ReadLines(const JobContext& job, const proto::SourceFile& file, const TakeLine& take) {

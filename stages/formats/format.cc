@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <ranges>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -20,11 +21,14 @@ std::vector<const Format*> AllFormats() {
           &OnnxFormat(),      &GgufFormat(), &MlcFormat()};
 }
 
+std::vector<std::string> FormatNames() {
+  return AllFormats() | std::views::transform(&Format::name) |
+         std::ranges::to<std::vector<std::string>>();
+}
+
 const Format& FindFormat(std::string_view name) {
   const auto formats = AllFormats();
-  std::vector<std::string> names(formats.size());
-  std::ranges::transform(formats, names.begin(), &Format::name);
-  return **std::ranges::find(formats, Choose("output format", name, names), &Format::name);
+  return **std::ranges::find(formats, Choose("output format", name, FormatNames()), &Format::name);
 }
 
 std::pair<const Format*, FoundFolder> RecognizeFolder(const ModelFolder& folder,

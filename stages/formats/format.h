@@ -172,6 +172,7 @@ class Format {
 };
 
 std::vector<const Format*> AllFormats();
+std::vector<std::string> FormatNames();
 // An unknown name is an InputError.
 const Format& FindFormat(std::string_view name);
 

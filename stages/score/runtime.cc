@@ -56,7 +56,7 @@ std::string Load(const fs::path& library) {
 void ThrowIfOutOfMemory(const Ort::Exception& error) {
   const std::string message = Lower(error.what());
   for (const char* sign : {"bad_alloc", "allocate memory", "allocation fail"}) {
-    if (message.find(sign) != std::string::npos) throw std::bad_alloc();
+    if (message.contains(sign)) throw std::bad_alloc();
   }
 }
 

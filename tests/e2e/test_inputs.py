@@ -1,6 +1,7 @@
 """Recipes and data in the forms that people give them."""
 
 import json
+import shutil
 
 import pyarrow
 import pyarrow.parquet
@@ -140,3 +141,22 @@ def test_effort_picks_defaults_that_other_keys_replace(quarry, recipe):
     no_steps = ["--set=quantize.method=autoround", "--set=quantize.iterations=0"]
     assert "above 0" in quarry.refusal(*no_steps, command="plan")
     assert "from 1 to 3" in quarry.refusal("--set=quantize.effort=4", command="plan")
+
+
+def test_a_read_only_snapshot_of_links_without_optional_files(quarry, recipe, tiny, tmp_path):
+    quarry.write(recipe)
+    expected = weights(quarry, recipe["calibration"]["data"])
+    cache = tmp_path / "mödels--org--a model"
+    snapshot, blobs = cache / "snapshots/0123", cache / "blobs"
+    snapshot.mkdir(parents=True)
+    blobs.mkdir()
+    for number, name in enumerate(["config.json", "model.safetensors", "tokenizer.json"]):
+        shutil.copy(tiny / name, blobs / str(number))
+        (snapshot / name).symlink_to(f"../../blobs/{number}")
+    (snapshot / "generation_config.json").symlink_to("../../blobs/never-fetched")
+    locked = 'mount --bind -o ro "$0" "$0" && exec "$@"'
+    quarry.under = ("unshare", "--mount", "--map-root-user", "sh", "-c", locked, cache)
+    quarry.env["QUARRY_HOME"] = str(tmp_path / "another hôme")
+    quarry.write(recipe | {"model": f"{snapshot}/"})
+    assert weights(quarry, recipe["calibration"]["data"]) == expected
+    assert not any(path.is_symlink() for path in quarry.out.rglob("*"))

@@ -196,7 +196,7 @@ std::optional<FoundFolder> CheckpointFormat::Recognize(const ModelFolder& folder
     return std::nullopt;
   FoundFolder found{{"config.json"}};
   std::ranges::copy_if(folder.names, std::back_inserter(found.files), [](const std::string& name) {
-    return name.find('/') == std::string::npos &&
+    return !name.contains('/') &&
            (name.ends_with(".safetensors") || name.ends_with(".safetensors.index.json"));
   });
   return found;

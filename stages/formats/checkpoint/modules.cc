@@ -31,7 +31,7 @@ std::string FusedPattern(const std::string& name) {
 
 }  // namespace
 
-bool IsRouted(const std::string& layer) { return layer.find(kExperts) != std::string::npos; }
+bool IsRouted(const std::string& layer) { return layer.contains(kExperts); }
 
 Modules::Modules(Architecture architecture, LayerGrids grids, const TensorIndex& float_tensors)
     : architecture_(std::move(architecture)), grids_(std::move(grids)) {

@@ -44,7 +44,7 @@ ggml_type Mix::TypeOf(const table::Entry& entry, const Unit& unit) const {
 }
 
 ggml_type Mix::Mixed(const table::Entry& entry, int64_t block) const {
-  const auto is = [&](const char* part) { return entry.name.find(part) != std::string::npos; };
+  const auto is = [&](const char* part) { return entry.name.contains(part); };
   const bool values = is(".attn_v.") || is(".attn_qkv.");
   if (a_.experts.count == 8 && (values || is(".attn_k."))) return GGML_TYPE_Q8_0;
   if (!file_.name.ends_with("_M")) return file_.usual;

@@ -117,8 +117,7 @@ class TokenList {
     // Of two alike, the later is the added one, which texts get.
     for (int64_t id = rows - 1; id >= 0; --id) {
       std::string& text = texts_[id];
-      if (!text.empty() && text.find('\0') == std::string::npos && ids_.emplace(text, id).second)
-        continue;
+      if (!text.empty() && !text.contains('\0') && ids_.emplace(text, id).second) continue;
       text = std::format("[PAD{}]", id);
       types_[id] = kUnused;
     }
@@ -204,7 +203,7 @@ void SetTokenizerKeys(const SideFiles& files, int64_t rows, Header& header) {
     const std::string text = added["content"];
     strips |= At(added, "rstrip") == true && text == "<|end|>";
     // Only in a normal token is the mark shown as a space.
-    const bool marked = by_scores && text.find(kSpaceMark) != std::string::npos;
+    const bool marked = by_scores && text.contains(kSpaceMark);
     tokens.SetType(text, At(added, "special") == true ? kControl : marked ? kNormal : kUserDefined);
   }
   header.SetText("tokenizer.ggml.model", by_scores ? "llama" : "gpt2");

@@ -87,7 +87,7 @@ std::vector<Style> Styles() {
 
 std::string Recognize(const std::string& jinja, const std::string& family,
                       const Vocabulary& vocabulary) {
-  const auto has = [&](const char* text) { return jinja.find(text) != std::string::npos; };
+  const auto has = [&](const char* text) { return jinja.contains(text); };
   if (jinja.empty()) return "LM";
   if (has("<|im_start|>") && !has("<|im_sep|>")) {
     if (family == "qwen3_5_text")
@@ -146,7 +146,7 @@ nlohmann::ordered_json Conversation(const proto::Output& keys, const ModelConfig
 
   using Json = nlohmann::ordered_json;
   Json prefix = vocabulary.prefix.empty() ? Json() : Json(vocabulary.prefix);
-  if (prefix.is_null() && vocabulary.special.bos && jinja.find("bos_token") != std::string::npos) {
+  if (prefix.is_null() && vocabulary.special.bos && jinja.contains("bos_token")) {
     prefix = Json::array({*vocabulary.special.bos});
   }
   Json roles = {{"user", style.user}, {"assistant", style.assistant}};

@@ -1,0 +1,3 @@
+#include "base/format_instance.h"
+
+QUARRY_FORMAT_INSTANCE
