@@ -138,7 +138,7 @@ at::Tensor TensorParts::Gather(std::span<const int64_t> rows) const {
   }
   std::vector<int64_t> shape = shape_;
   shape[0] = std::ssize(rows);
-  const at::Tensor tensor = Staging(shape, TypeOf(parts_[0]), device_.value_or(at::kCPU));
+  at::Tensor tensor = Staging(shape, TypeOf(parts_[0]), device_.value_or(at::kCPU));
   if (!device_) {
     Read(rows, tensor);
     return tensor;

@@ -49,7 +49,7 @@ class Comparison {
     const Results found = run(backend_);
     for (const auto& [part, expected] : run(reference)) {
       const at::Tensor miss = found.at(part).cpu().to(at::kFloat).sub(expected);
-      differences_.push_back({name + ": " + part,
+      differences_.push_back({std::format("{}: {}", name, part),
                               miss.norm().div(expected.to(at::kFloat).norm()).item<double>(),
                               allowed});
     }

@@ -43,7 +43,8 @@ def precompile(entry: dict[str, str]) -> None:
 
 
 def passes(build: Path, entry: dict[str, str], stamp: Path) -> bool:
-    command = ["clang-tidy", "--quiet", "-p", str(build), "--extra-arg=-w", entry["file"]]
+    flags = ["--extra-arg=-w", "--removed-arg=-fno-extern-tls-init"]  # Only GCC has that one.
+    command = ["clang-tidy", "--quiet", "-p", str(build), *flags, entry["file"]]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout, result.stderr, file=sys.stderr)

@@ -33,6 +33,11 @@ requirements:
     - spdlog
     - yaml-cpp
     - zlib
+  # These have builds of several kinds.
+  run:
+    - ${{ pin_compatible("libtorch", exact=true) }}
+    - ${{ pin_compatible("llama.cpp", exact=true) }}
+    - ${{ pin_compatible("onednn", exact=true) }}
 
 tests:
   - script:

@@ -54,7 +54,7 @@ std::vector<std::string_view> Characters(std::string_view text) {
 std::string_view Strip(std::string_view text, bool start, bool end,
                        const std::optional<std::string>& characters) {
   const auto goes = [&](std::string_view one) {
-    return characters ? characters->find(one) != std::string::npos : IsSpace(one);
+    return characters ? characters->contains(one) : IsSpace(one);
   };
   while (start && !text.empty() && goes(First(text))) text.remove_prefix(First(text).size());
   while (end && !text.empty() && goes(Last(text))) text.remove_suffix(Last(text).size());

@@ -9,7 +9,7 @@
 namespace emulator {
 
 struct dim3 {
-  constexpr dim3(unsigned across = 1, unsigned down = 1) : x(across), y(down) {}
+  constexpr dim3(unsigned across = 1, unsigned down = 1) noexcept : x(across), y(down) {}
   unsigned x, y;
 };
 inline thread_local dim3 gridDim, blockDim, blockIdx, threadIdx;
@@ -30,12 +30,12 @@ const void* const* MeetLanes(unsigned mask, const void* brought);
 // Gives `read(of)`, where `of(lane)` is that lane's `own`.
 template <typename T, typename Read>
 auto Exchange(unsigned mask, const T& own, const Read& read) {
-  const void* const* all = MeetLanes(mask, &own);
+  const void* const* all = MeetLanes(mask, static_cast<const void*>(&own));
   const auto result = read([&](unsigned lane) -> const T& {
     if ((mask >> lane & 1) == 0) throw std::logic_error("a lane outside the mask is read");
     return *static_cast<const T*>(all[lane]);
   });
-  MeetLanes(mask, &own);
+  MeetLanes(mask, static_cast<const void*>(&own));
   return result;
 }
 

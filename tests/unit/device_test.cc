@@ -37,18 +37,20 @@ TEST(Device, IsRefusedIfItIsNotThere) {
     EXPECT_THROW(OpenBackend(name), InputError) << name;
 }
 
-const Architecture kDense{
-    .vocabulary = 200, .width = 64, .mlp_width = 96, .heads = 4, .kv_heads = 2, .head_width = 16};
+Architecture Dense() {
+  return {
+      .vocabulary = 200, .width = 64, .mlp_width = 96, .heads = 4, .kv_heads = 2, .head_width = 16};
+}
 
 Architecture Hybrid() {
-  Architecture shapes = kDense;
+  Architecture shapes = Dense();
   shapes.mixing = {Mixing::kDelta};
   shapes.delta = {2, 4, 128, 128, 4};
   return shapes;
 }
 
 TEST(Device, ComputesBlocksOfEveryKind) {
-  std::vector<Architecture> all = {kDense, kDense, kDense, Hybrid(), Hybrid()};
+  std::vector<Architecture> all = {Dense(), Dense(), Dense(), Hybrid(), Hybrid()};
   all[0].qk_norm = all[0].gated_attention = all[0].qkv_bias = true;
   // No kernel takes these widths.
   all[1] = {.width = 52, .mlp_width = 70, .heads = 6, .kv_heads = 2, .head_width = 22};
@@ -115,7 +117,7 @@ class OnDevice : public testing::TestWithParam<Method> {
   }
 
   TempFolder folder_;
-  RandomModel model_{kDense};
+  RandomModel model_{Dense()};
   at::Tensor x_;
   TuningProblem on_cpu_;
   TuningProblem on_device_;
@@ -132,7 +134,7 @@ TEST_P(OnDevice, TunesADenseBlockOnEveryKindOfGrid) {
   for (const Grid& grid : {Grid{3, 32, true}, Grid{4, 64, false}, Grid{4, 32, true, Number::kMxfp4},
                            Grid{8, 96, true, Number::kFp8}}) {
     SCOPED_TRACE(grid.bits);
-    Use(kDense, {}, 4, grid);
+    Use(Dense(), {}, 4, grid);
     ExpectLikeCpuAndRepeatable();
   }
 }
@@ -143,7 +145,7 @@ TEST_P(OnDevice, TunesADeltaNet) {
 }
 
 TEST_P(OnDevice, TunesExperts) {
-  Architecture shapes = kDense;
+  Architecture shapes = Dense();
   shapes.experts = {.count = 5, .active = 2, .width = 32, .shared_width = 64};
   Use(shapes, {0, Unit::kExperts}, 12, {3, 32, true});
   ExpectLikeCpuAndRepeatable();
@@ -157,12 +159,12 @@ TEST_P(OnDevice, TunesExperts) {
 }
 
 TEST_P(OnDevice, TunesTheHead) {
-  Use(kDense, {0, Unit::kHead}, 1, {4, 32, true});
+  Use(Dense(), {0, Unit::kHead}, 1, {4, 32, true});
   ExpectLikeCpuAndRepeatable();
 }
 
 TEST_P(OnDevice, DoesAsWellInTheSmallestSlices) {
-  Use(kDense, {}, 4, {3, 32, true});
+  Use(Dense(), {}, 4, {3, 32, true});
   SetFrugal(true);
   const QuantizedLayers frugal = Tune(on_device_);
   SetFrugal(false);
@@ -170,7 +172,7 @@ TEST_P(OnDevice, DoesAsWellInTheSmallestSlices) {
 }
 
 TEST_P(OnDevice, GoesOnFromAStateThatEitherSaved) {
-  Use(kDense, {}, 4, {3, 32, true});
+  Use(Dense(), {}, 4, {3, 32, true});
   TestMonitor undisturbed;
   const QuantizedLayers expected = Quantize(GetParam().name, on_device_, undisturbed);
   for (const auto& [first, second] :
@@ -191,7 +193,7 @@ INSTANTIATE_TEST_SUITE_P(Methods, PassingOn,
                          [](const auto& test) { return test.param.name; });
 
 TEST_P(PassingOn, GivesWhatAForwardPassWould) {
-  Use(kDense, {}, 4, {4, 32, true});
+  Use(Dense(), {}, 4, {4, 32, true});
   for (const std::vector<int>& in_float : {std::vector<int>{}, {0, 1}, {0, 1, 2}, {2, 3}}) {
     TuningProblem problem = on_device_;
     for (const int set : in_float) problem.grids.erase(set);
@@ -209,7 +211,7 @@ TEST_P(PassingOn, GivesWhatAForwardPassWould) {
 }
 
 TEST(Device, MeasuresImportance) {
-  const RandomModel model(kDense);
+  const RandomModel model(Dense());
   const TempFolder folder;
   TuningProblem problem = Pose(model, at::randn({4, 40, 64}), {0, 1, 2, 3}, {}, 0, folder.path());
   TestMonitor monitor;
