@@ -17,9 +17,11 @@ def quarry(tmp_path):
 
 
 @pytest.fixture
-def hub(quarry, tmp_path):
+def hub(quarry, tmp_path, monkeypatch):
     """An empty stand-in Hub, which `quarry` uses, with no token and its cache in hf/hub."""
     server = Hub()
+    # The official client's default, whatever the environment sets for the real Hub.
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", 10)
     quarry.env = {k: v for k, v in quarry.env.items() if not k.startswith(("HF_", "HUGGING"))}
     quarry.env |= server.environment(tmp_path / "hf")
     yield server

@@ -5,6 +5,7 @@ QUARRY_TEST_DEVICE names a real one to test in its place, such as cuda:0.
 
 import json
 import os
+import re
 import signal
 
 import pytest
@@ -51,7 +52,8 @@ def test_a_device_agrees_with_the_cpu(tmp_path, text, variant):
     _, expected = run_on("cpu", tmp_path / "cpu", recipe)
     _, found = run_on(DEVICE, tmp_path / "device", recipe)
     assert not on_device(expected["log"])
-    assert {"cache", "tune", "eval", "score", "answer"} <= on_device(found["log"])
+    assert {"cache", "tune", "eval", "score"} <= on_device(found["log"])
+    assert re.search("score the answers .* of device memory", found["log"])
     assert not {"calibrate", "pack", "assemble"} & on_device(found["log"])
     assert not any(MIXED in note for note in found["notes"])
 
@@ -61,6 +63,7 @@ def test_a_device_agrees_with_the_cpu(tmp_path, text, variant):
         if ours["name"] == "rtn":
             (answers,), (right,) = scores.pop("tasks").values(), reference.pop("tasks").values()
             assert answers == right
+            assert scores.pop("scored") == reference.pop("scored")
             assert scores == pytest.approx(reference, rel=1e-3, abs=1e-5)
         else:
             assert scores["kl"] == pytest.approx(reference["kl"], rel=0.15)

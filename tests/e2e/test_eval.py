@@ -1,14 +1,20 @@
 """Eval against lm-eval and transformers: tasks, drafts, errors, reuse and memory."""
 
+import contextlib
 import json
 import math
+import re
+import time
+from pathlib import Path
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
 from families import add_mtp, draft_logits, edit_tensors, make_variant
+from harness import Quarry
 from models import make_model, tokenizer
 from safetensors.torch import load_file
 from scores import held_out
@@ -16,7 +22,6 @@ from tables import make_runnable, typed
 from transformers import PreTrainedTokenizerFast
 
 from bench import judge, peer_lm_eval
-from bench.measure import measure_quarry
 from bench.shapes import write_ids
 
 FLOAT = {"format": "onnx", "name": "float", "precision": "fp32"}
@@ -256,6 +261,20 @@ def test_tasks_need_names_of_their_own(quarry, recipe):
     assert "two tasks are named 'easy'" in quarry.refusal(command="plan")
 
 
+def high_water(process):
+    """The kernel's own record, for the largest of the processes. Samples would miss short peaks,
+    and a share of the libraries would depend on what else runs."""
+    peak = 0
+    while process.poll() is None:
+        with contextlib.suppress(psutil.Error, OSError):
+            for own in [process, *process.children(recursive=True)]:
+                status = Path(f"/proc/{own.pid}/status").read_text()
+                peak = max([peak, *map(int, re.findall(r"VmHWM:\s*(\d+)", status))])
+        time.sleep(0.1)
+    assert process.returncode == 0, process.log.read_text()
+    return 1024 * peak
+
+
 def peak_bytes(folder, output, tokens=2048, **shapes):
     folder.mkdir()
     sizes = {"max_position_embeddings": tokens, "tie_word_embeddings": True} | shapes
@@ -267,12 +286,16 @@ def peak_bytes(folder, output, tokens=2048, **shapes):
     }
     recipe["eval"]["tokens"] = tokens
     # A job that asked for more would fail, or leave a note.
-    cost = measure_quarry(recipe, folder / "out", ["--memory=900MB", "--threads=2"])
+    quarry = Quarry(folder)
+    quarry.write(recipe)
+    peak = high_water(
+        quarry.start("run", quarry.recipe, "--out", quarry.out, "--memory=900MB", "--threads=2")
+    )
     report = json.loads((folder / "out/report.json").read_text())
     assert not [note for note in report["notes"] if "memory" in note]
     assert report["outputs"][0]["eval"]["scored"] == ("graph" if output == "onnx" else "weights")
-    print(output, shapes, cost)
-    return cost.peak_bytes
+    print(output, shapes, peak)
+    return peak
 
 
 @pytest.mark.parametrize("output", ["auto_round", "onnx"])
