@@ -1,4 +1,4 @@
-# Precompiled headers, which make a cold build more than twice as fast. None changes with the project.
+# Precompiled headers, as parsing them is most of the time that a file takes. None changes with the project.
 
 file(CONFIGURE OUTPUT empty.cc CONTENT "")
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS base/format_instance.h)
