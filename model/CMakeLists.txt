@@ -25,7 +25,8 @@ target_compile_definitions(quarry_row_kernels PUBLIC
 # oneDNN comes before libtorch, which may export an older copy of it.
 quarry_cuda_library(quarry_model
   SOURCES autograd.cc block.cc cpu/attention.cc cpu/cpu_ops.cc cpu/delta.cc cpu/matmul.cc
-          cpu/parallel.cc cuda/cuda_ops.cc cuda/delta.cu cuda/rows.cu cuda/stream.cc decoder.cc
+          cpu/parallel.cc cpu/short_operand.cc
+          cuda/cuda_ops.cc cuda/delta.cu cuda/rows.cu cuda/stream.cc decoder.cc
           device.cc ends.cc mixers.cc mixture.cc plain_ops.cc tensor_io.cc token_tree.cc weights.cc ${products}
   LINKS quarry_model_description quarry_row_kernels $<TARGET_NAME_IF_EXISTS:DNNL::dnnl>
         OpenMP::OpenMP_CXX torch_cpu)

@@ -10,6 +10,7 @@
 #include "model/cpu/kernels.h"
 #include "model/cpu/matmul.h"
 #include "model/cpu/parallel.h"
+#include "model/cpu/short_operand.h"
 #include "model/sizes.h"
 
 namespace quarry {
@@ -102,9 +103,36 @@ class Task {
       Weigh(queries, turned, weights);
       const Matrix result = Borrow(kResult, weights.rows, heads_.width);
       MultiplyInTask(weights, values_.Rows(first_key_, seen_), result);
-      for (int64_t row = 0; row < result.rows; ++row) {
-        Normalize(row, result.Row(row), At(output_, row, heads_.width));
+      Store(result);
+    });
+  }
+
+  // The keys at either end of what a tile sees, which fill no panel, stay in fp32.
+  void ForwardInShorts() {
+    const ShortOperand keys(keys_);
+    const ShortOperand values(Turn(values_));
+    ForEachTile([&](const Matrix& queries, const Matrix& tile) {
+      const int64_t end = first_key_ + seen_;
+      const int64_t skipped = first_key_ % kShortColumns;
+      const Matrix scores =
+          Borrow(kWeights, tile.rows, CeilDiv(skipped + seen_, kShortColumns) * kShortColumns);
+      keys.Multiply(queries, first_key_ - skipped, 0, scores);
+      const Matrix weights = scores.Columns(skipped, seen_);
+      Soften(weights);
+
+      const Matrix result = Borrow(kResult, weights.rows, heads_.width);
+      const int64_t from = std::min(end, CeilDiv(first_key_, kShortDepth) * kShortDepth);
+      const int64_t to = std::max(from, end / kShortDepth * kShortDepth);
+      const auto part = [&](int64_t a, int64_t b) {
+        return weights.Columns(a - first_key_, b - a);
+      };
+      bool add = to > from;
+      if (add) values.Multiply(part(from, to), 0, from, result);
+      for (const auto& [a, b] : {std::pair(first_key_, from), {to, end}}) {
+        if (b > a)
+          MultiplyInTask(part(a, b), values_.Rows(a, b - a), result, std::exchange(add, true));
       }
+      Store(result);
     });
   }
 
@@ -158,6 +186,11 @@ class Task {
 
   void Weigh(const Matrix& queries, const Matrix& turned_keys, const Matrix& weights) const {
     MultiplyInTask(queries, turned_keys.Columns(first_key_, seen_), weights);
+    Soften(weights);
+  }
+
+  // From scores to weights.
+  void Soften(const Matrix& weights) const {
     for (int64_t row = 0; row < weights.rows; ++row) {
       const int64_t position = begin_ + row / group_;
       float* first = weights.Row(row) + heads_.FirstSeen(position) - first_key_;
@@ -165,6 +198,12 @@ class Task {
       *At(denominators_, row, 1) = kernels_.softmax(first, scale_, end - first);
       std::fill(weights.Row(row), first, 0.0F);
       std::fill(end, weights.Row(row) + seen_, 0.0F);
+    }
+  }
+
+  void Store(const Matrix& result) const {
+    for (int64_t row = 0; row < result.rows; ++row) {
+      Normalize(row, result.Row(row), At(output_, row, heads_.width));
     }
   }
 
@@ -245,6 +284,15 @@ at::Tensor Gradient(const Attention& attention, const at::Tensor& output_gradien
 }
 
 }  // namespace
+
+at::Tensor AttentionInShorts(const at::Tensor& qkv, const Heads& heads) {
+  // Fewer keys would not repay the rounding.
+  if (heads.tokens - heads.FirstSeen(heads.tokens - 1) < 2 * kShortDepth)
+    return TiledAttention(qkv.detach(), heads);
+  const Attention attention(qkv.detach(), heads);
+  ParallelFor(attention.tasks(), [&](int64_t task) { Task(attention, task).ForwardInShorts(); });
+  return attention.output;
+}
 
 at::Tensor TiledAttention(const at::Tensor& qkv, const Heads& heads) {
   Attention attention(qkv, heads);

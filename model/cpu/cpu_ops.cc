@@ -73,7 +73,7 @@ at::Tensor ConvolutionGradient(const at::Tensor& x, const Matrix& taps, int64_t 
   });
 }
 
-class Cpu final : public Ops {
+class Cpu : public Ops {
  public:
   Cpu() : Ops(at::kCPU, at::kFloat, /*on_device=*/false) {}
 
@@ -153,7 +153,19 @@ class Cpu final : public Ops {
   }
 };
 
+class AttendingInShorts final : public Cpu {
+ public:
+  at::Tensor Attend(const at::Tensor& qkv, const Heads& heads) const override {
+    return AttentionInShorts(qkv, heads);
+  }
+};
+
 }  // namespace
+
+const Ops& CpuOpsAttendingInShorts() {
+  static const AttendingInShorts kOps;
+  return kOps;
+}
 
 const Ops& CpuOps() {
   static const Cpu kOps;

@@ -1,6 +1,10 @@
 #include "model/cpu/matmul.h"
 
+#include <ATen/Parallel.h>
+
 #include <cmath>
+#include <cstdlib>
+#include <memory>
 
 #include "model/cpu/kernels.h"
 #include "model/cpu/parallel.h"
@@ -49,38 +53,42 @@ void MultiplyTile(const Factors& factors, const Tile& tile, bool add) {
 at::Tensor RoundAndMultiply(const at::Tensor& x, const at::Tensor& weight,
                             const std::vector<float>& factors) {
   constexpr int64_t kLeastRows = 96;
-  // A task's weights stay in the second cache. Shorter runs also get finer steps.
-  constexpr int64_t kDepth = 1024;
-  constexpr int64_t kColumns = 96;
   const Matrix a = View(x);
   const Matrix b = View(weight);
   if (a.rows < kLeastRows) return Multiply(x, weight.t());
 
-  const int64_t depth = EvenCut(a.columns, kDepth);
+  const int64_t depth = EvenCut(a.columns, kShortDepth);
   const int64_t runs = CeilDiv(a.columns, depth);
-  const int64_t rows = CeilDiv(a.rows, kShortRows) * kShortRows;
   const auto size = [&](int64_t run) { return std::min(depth, a.columns - run * depth); };
   const auto factors_from = [&](int64_t first) {
     return factors.empty() ? nullptr : &factors[first];
   };
-  const at::Tensor storage = x.new_empty({runs, rows * depth}, at::kShort);
-  const auto shorts = View<int16_t>(storage);
-  std::vector<float> steps(runs * rows);
+  const auto shorts = std::make_unique_for_overwrite<ShortRun[]>(runs * a.rows);
   ParallelRows(a.rows, a.columns, [&](int64_t row) {
     for (int64_t run = 0; run < runs; ++run) {
-      int16_t* own = shorts.Row(run) + row * (size(run) + size(run) % 2);
-      steps[run * rows + row] =
-          ToShorts(a.Row(row) + run * depth, factors_from(run * depth), size(run), own);
+      ToShorts(a.Row(row) + run * depth, factors_from(run * depth), size(run),
+               shorts[run * a.rows + row]);
     }
   });
 
+  // The last panels are shared by rows, so that threads end together. No result depends on that.
+  const int64_t threads = at::get_num_threads();
+  const int64_t panels = CeilDiv(b.rows, kShortColumns);
+  const int64_t whole = panels - panels % threads;
+  const int64_t shares = whole == panels ? 1 : threads / (panels - whole);
   at::Tensor y = x.new_empty({a.rows, b.rows});
-  ParallelFor(CeilDiv(b.rows, kColumns), [&, c = View(y)](int64_t task) {
-    const int64_t first = task * kColumns;
+  ParallelFor(whole + (panels - whole) * shares, [&, c = View(y)](int64_t task) {
+    const auto [shared, share] = std::div(std::max<int64_t>(0, task - whole), shares);
+    const int64_t column = (std::min(task, whole) + shared) * kShortColumns;
+    const int64_t columns = std::min(kShortColumns, b.rows - column);
+    const int64_t first = share * a.rows / shares;
+    const int64_t end = task < whole ? a.rows : (share + 1) * a.rows / shares;
+    ShortPanel panel;
     for (int64_t run = 0; run < runs; ++run) {
-      MultiplyShorts({a.rows, std::min(kColumns, b.rows - first), size(run), shorts.Row(run),
-                      &steps[run * rows], b.Row(first) + run * depth, b.stride, c.data + first,
-                      c.stride, run > 0, factors_from(a.columns + run * depth)});
+      ToPanel(b.Row(column) + run * depth, b.stride, columns, factors_from(a.columns + run * depth),
+              size(run), panel);
+      MultiplyShorts(std::span(&shorts[run * a.rows + first], end - first), panel, columns,
+                     c.Row(first) + column, c.stride, run > 0);
     }
   });
   return y;

@@ -1,11 +1,10 @@
 #include "model/cpu/short_kernels.h"
 
-#include <hwy/aligned_allocator.h>
+#include <hwy/cache_control.h>
 
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <vector>
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
@@ -17,109 +16,139 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace quarry::HWY_NAMESPACE {
+namespace {
 
-float NarrowFinely(const float* x, const float* factors, int64_t size, int16_t* shorts) {
+// Each lane holds a pair of shorts.
+using Pairs = hn::RebindToSigned<Floats>;
+using Shorts = hn::Repartition<int16_t, Floats>;
+constexpr int64_t kLanes = hn::MaxLanes(Floats());
+constexpr int64_t kVectors = kShortColumns / kLanes;
+// The floats in a cache line. Rows lie too far apart for the CPU to fetch them ahead by itself.
+constexpr int64_t kLine = 16;
+
+// A run is filled up with zeros to two halves of whole pairs.
+int64_t PairsInHalf(int64_t depth) { return (depth + 3) / 4; }
+
+HWY_INLINE int32_t PairAt(const ShortRun& run, int64_t pair) {
+  int32_t both = 0;
+  std::memcpy(&both, &run.values[2 * pair], sizeof(both));
+  return both;
+}
+
+template <typename Load>
+HWY_INLINE void Round(const Load& load, int64_t depth, ShortRun& run) {
   // Its square is just below 2³¹.
   constexpr float kLength = 46000;
-  constexpr float kLargest = 32700;
+  // The sum of two fits a short.
+  constexpr float kLargest = 16380;
   // Each sum waits for the one before, so two take turns.
   Vec squares = Splat(0);
   Vec others = Splat(0);
   Vec top = Splat(0);
-  Walk(size, [&](auto at) HWY_ATTR {
-    const Vec value = hn::Mul(at.Load(x), at.Load(factors));
+  Walk(depth, [&](auto at) HWY_ATTR {
+    const Vec value = load(at);
     const Vec sum = hn::MulAdd(value, value, squares);
     squares = others;
     others = sum;
     top = hn::Max(top, hn::Abs(value));
   });
-  const float step = std::max(std::sqrt(Sum(hn::Add(squares, others)) + 1e-30F) / kLength,
-                              Largest(top) / kLargest);
-  const Vec inverse = Splat(1 / step);
-  Walk(size, [&](auto at) HWY_ATTR {
-    at.Store(hn::Mul(hn::Mul(at.Load(x), at.Load(factors)), inverse), shorts);
-  });
-  return step;
+  run.step = std::max(std::sqrt(Sum(hn::Add(squares, others)) + 1e-30F) * (1 / kLength),
+                      Largest(top) * (1 / kLargest));
+  const Vec inverse = Splat(1 / run.step);
+  int16_t* values = run.values.data();
+  Walk(depth, [&](auto at) HWY_ATTR { at.Store(hn::Mul(load(at), inverse), values); });
+  const int64_t half = 2 * PairsInHalf(depth);
+  std::fill(values + depth, values + 2 * half, 0);
+  uint32_t excess = 0;
+  for (int64_t i = 0; i < half; ++i) excess += values[i] * values[half + i];
+  run.excess = static_cast<int32_t>(excess);
 }
 
-float Narrow(const float* x, const float* factors, int64_t size, int16_t* shorts) {
-  if (factors != nullptr) return NarrowFinely(x, factors, size, shorts);
-  constexpr float kLength = 32000;
-  Vec squares = Splat(0);
-  Walk(size, [&](auto at) HWY_ATTR { squares = hn::MulAdd(at.Load(x), at.Load(x), squares); });
-  const float step = std::sqrt(Sum(squares) + 1e-30F) / kLength;
-  const Vec inverse = Splat(1 / step);
-  Walk(size, [&](auto at) HWY_ATTR { at.Store(hn::Mul(at.Load(x), inverse), shorts); });
-  return step;
+}  // namespace
+
+void FillRun(const float* x, const float* factors, int64_t depth, ShortRun& run) {
+  if (factors == nullptr) return Round([&](auto at) HWY_ATTR { return at.Load(x); }, depth, run);
+  Round([&](auto at) HWY_ATTR { return hn::Mul(at.Load(x), at.Load(factors)); }, depth, run);
+}
+
+void FillPanel(const float* weights, int64_t stride, int64_t rows, const float* factors,
+               int64_t depth, ShortPanel& panel) {
+  constexpr int64_t kAhead = 3;
+  const auto row = [&](int64_t i) { return weights + std::min(i, rows - 1) * stride; };
+  std::array<ShortRun, kLine> runs;
+  panel.depth = depth;
+  for (int64_t first = 0; first < kShortColumns; first += kLine) {
+    for (int64_t i = 0; i < kLine; ++i) {
+      for (int64_t k = 0; k < depth; k += kLine) hwy::Prefetch(row(first + i + kAhead) + k);
+      FillRun(row(first + i), factors, depth, runs[i]);
+      panel.steps[first + i] = runs[i].step;
+      panel.excesses[first + i] = runs[i].excess;
+    }
+    for (int64_t pair = 0; pair < 2 * PairsInHalf(depth); ++pair) {
+      for (int64_t i = 0; i < kLine; ++i)
+        panel.pairs[pair * kShortColumns + first + i] = PairAt(runs[i], pair);
+    }
+  }
 }
 
 namespace {
 
-// Each lane holds a pair of shorts.
-using Pairs = hn::RebindToSigned<Floats>;
-using Sums = hn::Vec<Pairs>;
-constexpr int64_t kLanes = hn::MaxLanes(Floats());
-constexpr int64_t kPanel = 2 * kLanes;
+// With one row at a time, weights come straight from memory, and few instructions are only loads.
+template <bool kAdd>
+HWY_INLINE void MultiplyRun(const ShortRun& x, const ShortPanel& panel, float* y) {
+  const auto load = [](const int32_t* pairs) HWY_ATTR { return hn::Load(Pairs(), pairs); };
+  const auto shorts = [](auto pairs) HWY_ATTR { return hn::BitCast(Shorts(), pairs); };
+  hn::Vec<Pairs> sums[kVectors];
+  HWY_UNROLL(16)
+  for (int64_t i = 0; i < kVectors; ++i)
+    sums[i] = hn::Sub(hn::Set(Pairs(), -x.excess), load(&panel.excesses[i * kLanes]));
 
-// Two vectors of sums for one row.
-struct RowSums {
-  HWY_INLINE void Add(const int16_t* x, Sums left_weights, Sums right_weights) {
-    const hn::Repartition<int16_t, Floats> shorts;
-    int32_t pair = 0;
-    std::memcpy(&pair, x, sizeof(pair));
-    const auto own = hn::BitCast(shorts, hn::Set(Pairs(), pair));
-    left = hn::Add(left, hn::WidenMulPairwiseAdd(Pairs(), own, hn::BitCast(shorts, left_weights)));
-    right =
-        hn::Add(right, hn::WidenMulPairwiseAdd(Pairs(), own, hn::BitCast(shorts, right_weights)));
+  const int64_t half = PairsInHalf(panel.depth);
+  const int32_t* c = panel.pairs.data();
+  const int32_t* d = c + half * kShortColumns;
+  for (int64_t pair = 0; pair < half; ++pair, c += kShortColumns, d += kShortColumns) {
+    const auto a = shorts(hn::Set(Pairs(), PairAt(x, pair)));
+    const auto b = shorts(hn::Set(Pairs(), PairAt(x, half + pair)));
+    HWY_UNROLL(16)
+    for (int64_t i = 0; i < kVectors; ++i) {
+      const auto left = hn::Add(a, shorts(load(d + i * kLanes)));
+      const auto right = hn::Add(b, shorts(load(c + i * kLanes)));
+      sums[i] = hn::Add(sums[i], hn::WidenMulPairwiseAdd(Pairs(), left, right));
+    }
   }
 
-  Sums left = hn::Zero(Pairs());
-  Sums right = hn::Zero(Pairs());
-};
-
-// `panel` is [pairs, kPanel], and `sums` [kShortRows, kPanel].
-HWY_NOINLINE void MultiplyPanel(const int16_t* x, const int32_t* panel, int64_t pairs,
-                                int32_t* sums) {
-  RowSums rows[kShortRows];
-  for (int64_t k = 0; k < pairs; ++k, panel += kPanel, x += 2) {
-    const Sums left = hn::Load(Pairs(), panel);
-    const Sums right = hn::Load(Pairs(), panel + kLanes);
-    HWY_UNROLL(6)
-    for (int i = 0; i < kShortRows; ++i) rows[i].Add(x + 2 * i * pairs, left, right);
+  const Vec step = Splat(x.step);
+  HWY_UNROLL(16)
+  for (int64_t i = 0; i < kVectors; ++i) {
+    const Vec value = hn::Mul(hn::ConvertTo(Floats(), sums[i]), step);
+    const Vec steps = hn::Load(Floats(), &panel.steps[i * kLanes]);
+    float* own = y + i * kLanes;
+    hn::StoreU(kAdd ? hn::MulAdd(value, steps, hn::LoadU(Floats(), own)) : hn::Mul(value, steps),
+               Floats(), own);
   }
-  HWY_UNROLL(6)
-  for (int i = 0; i < kShortRows; ++i) {
-    hn::StoreU(rows[i].left, Pairs(), sums + i * kPanel);
-    hn::StoreU(rows[i].right, Pairs(), sums + i * kPanel + kLanes);
+}
+
+template <bool kAdd>
+HWY_NOINLINE void MultiplyRuns(std::span<const ShortRun> x, const ShortPanel& panel, float* y,
+                               int64_t stride) {
+  for (const ShortRun& run : x) {
+    for (int64_t i = 0; i < kShortColumns; i += kLine) hwy::Prefetch(y + i);
+    MultiplyRun<kAdd>(run, panel, y);
+    y += stride;
   }
 }
 
 }  // namespace
 
-void MultiplyAll(const ShortProduct& p) {
-  const int64_t pairs = (p.depth + 1) / 2;
-  const auto panels = hwy::AllocateAligned<int32_t>((p.columns + kPanel) * pairs);
-  if (!panels) throw std::bad_alloc();
-  std::vector<float> steps(p.columns);
-  std::vector<int16_t> row(2 * pairs);
-  for (int64_t column = 0; column < p.columns; ++column) {
-    steps[column] = Narrow(p.weights + column * p.weight_stride, p.factors, p.depth, row.data());
-    int32_t* own = &panels[column / kPanel * kPanel * pairs + column % kPanel];
-    for (int64_t k = 0; k < pairs; ++k) std::memcpy(own + k * kPanel, &row[2 * k], sizeof(int32_t));
-  }
-
-  int32_t sums[kShortRows * kPanel];
-  for (int64_t first = 0; first < p.rows; first += kShortRows) {
-    for (int64_t column = 0; column < p.columns; column += kPanel) {
-      MultiplyPanel(p.x + 2 * first * pairs, &panels[column * pairs], pairs, sums);
-      for (int64_t i = 0; i < std::min(kShortRows, p.rows - first); ++i) {
-        float* y = p.y + (first + i) * p.y_stride + column;
-        Walk(std::min(kPanel, p.columns - column), [&](auto at) HWY_ATTR {
-          const Vec value = hn::Mul(at.Convert(sums + i * kPanel), Splat(p.steps[first + i]));
-          at.Store(hn::MulAdd(value, at.Load(&steps[column]), p.add ? at.Load(y) : Splat(0)), y);
-        });
-      }
-    }
+void MultiplyAll(std::span<const ShortRun> x, const ShortPanel& panel, int64_t columns, float* y,
+                 int64_t stride, bool add) {
+  const auto multiply = add ? MultiplyRuns<true> : MultiplyRuns<false>;
+  if (columns == kShortColumns) return multiply(x, panel, y, stride);
+  std::array<float, kShortColumns> whole{};
+  for (size_t row = 0; row < x.size(); ++row, y += stride) {
+    if (add) std::copy_n(y, columns, whole.data());
+    multiply(x.subspan(row, 1), panel, whole.data(), 0);
+    std::copy_n(whole.data(), columns, y);
   }
 }
 
@@ -129,14 +158,23 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace quarry {
 
-HWY_EXPORT(Narrow);
+HWY_EXPORT(FillRun);
+HWY_EXPORT(FillPanel);
 HWY_EXPORT(MultiplyAll);
 
-float ToShorts(const float* x, const float* factors, int64_t size, int16_t* shorts) {
-  return HWY_DYNAMIC_DISPATCH(Narrow)(x, factors, size, shorts);
+void ToShorts(const float* x, const float* factors, int64_t depth, ShortRun& run) {
+  HWY_DYNAMIC_DISPATCH(FillRun)(x, factors, depth, run);
 }
 
-void MultiplyShorts(const ShortProduct& product) { HWY_DYNAMIC_DISPATCH(MultiplyAll)(product); }
+void ToPanel(const float* weights, int64_t stride, int64_t rows, const float* factors,
+             int64_t depth, ShortPanel& panel) {
+  HWY_DYNAMIC_DISPATCH(FillPanel)(weights, stride, rows, factors, depth, panel);
+}
+
+void MultiplyShorts(std::span<const ShortRun> x, const ShortPanel& panel, int64_t columns, float* y,
+                    int64_t stride, bool add) {
+  HWY_DYNAMIC_DISPATCH(MultiplyAll)(x, panel, columns, y, stride, add);
+}
 
 }  // namespace quarry
 #endif

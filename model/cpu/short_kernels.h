@@ -1,35 +1,44 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <span>
 
 namespace quarry {
 
-// The inner loops of MultiplyInShorts. oneDNN has no product of 16-bit integers.
+// The inner loops of products in 16-bit integers, which oneDNN lacks. They use Winograd's inner
+// product: with a, b the halves of one row and c, d those of the other,
+//   a·c + b·d = (a + d)·(b + c) - a·b - c·d.
+// That trades every other multiplication for an addition, for which a CPU has more units. It is
+// exact, as sums may wrap around.
 
-// Rows of the left operand are taken this many at a time.
-inline constexpr int64_t kShortRows = 6;
+// A panel of this size stays in the first cache.
+inline constexpr int64_t kShortDepth = 192;
+inline constexpr int64_t kShortColumns = 64;
 
-// Writes x / step, rounded, and returns the step. That gives the row a fixed length, at which no
-// product of two rows can overflow. With `factors`, it takes x times those, and the greatest such
-// length.
-float ToShorts(const float* x, const float* factors, int64_t size, int16_t* shorts);
-
-// y = x * weightsᵀ, or y += that.
-struct ShortProduct {
-  int64_t rows;
-  int64_t columns;
-  int64_t depth;
-  // Rows of `depth` values, or one more to make it even, up to a multiple of kShortRows.
-  const int16_t* x;
-  const float* steps;
-  const float* weights;
-  int64_t weight_stride;
-  float* y;
-  int64_t y_stride;
-  bool add;
-  // Null, or for ToShorts of the weights.
-  const float* factors;
+// Up to kShortDepth values of a row, as multiples of a step. No product of two runs can overflow.
+struct ShortRun {
+  std::array<int16_t, kShortDepth> values;
+  float step;
+  // The product of its halves.
+  int32_t excess;
 };
-void MultiplyShorts(const ShortProduct& product);
+
+// Runs of up to kShortColumns rows of the right operand, side by side.
+struct alignas(64) ShortPanel {
+  std::array<int32_t, kShortDepth / 2 * kShortColumns> pairs;
+  std::array<float, kShortColumns> steps;
+  std::array<int32_t, kShortColumns> excesses;
+  int64_t depth;
+};
+
+// These take the values times `factors`, unless that is null.
+void ToShorts(const float* x, const float* factors, int64_t depth, ShortRun& run);
+void ToPanel(const float* weights, int64_t stride, int64_t rows, const float* factors,
+             int64_t depth, ShortPanel& panel);
+
+// The first `columns` of y = x * panelᵀ, or of y += that.
+void MultiplyShorts(std::span<const ShortRun> x, const ShortPanel& panel, int64_t columns, float* y,
+                    int64_t stride, bool add);
 
 }  // namespace quarry

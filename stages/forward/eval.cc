@@ -4,6 +4,7 @@
 #include <malloc.h>
 
 #include "model/block.h"
+#include "model/cpu/attention.h"
 #include "model/cpu/matmul.h"
 #include "model/ends.h"
 #include "model/mixture.h"
@@ -17,6 +18,13 @@
 
 namespace quarry {
 namespace {
+
+// Narrow models would gain little from the rounding, and it could send a token to another expert.
+bool UsesShorts(const Architecture& a) {
+  constexpr int64_t kLeastWidth = 512;
+  return !OnDevice() && FastProductType() == at::kShort && a.width >= kLeastWidth &&
+         a.experts.count == 0;
+}
 
 // A portion's samples, and the file of their activations, which each step overwrites. A forest's
 // rows count as samples of one token.
@@ -74,7 +82,8 @@ class Pass {
   }
 
   void AdvanceBlock(const Unit& unit) {
-    Block block(a_, unit, weights_.loader(), ExactOps(), at::kFloat);
+    const Ops& ops = UsesShorts(a_) ? CpuOpsAttendingInShorts() : ExactOps();
+    Block block(a_, unit, weights_.loader(), ops, at::kFloat);
     block.MultiplyWith([this](const at::Tensor& x, const at::Tensor& weight) {
       return EvalProduct(a_, x, weight);
     });
@@ -124,12 +133,7 @@ class Pass {
 
 at::Tensor EvalProduct(const Architecture& a, const at::Tensor& x, const at::Tensor& weight) {
   if (OnDevice()) return ExactOps().Linear(x, weight);
-  // Narrow models would gain little from the rounding, and it could send a token to another expert.
-  constexpr int64_t kLeastWidth = 512;
-  if (FastProductType() == at::kShort && a.width >= kLeastWidth && a.experts.count == 0) {
-    return MultiplyInFineShorts(x.contiguous(), weight);
-  }
-  return Multiply(x, weight.t());
+  return UsesShorts(a) ? MultiplyInFineShorts(x.contiguous(), weight) : Multiply(x, weight.t());
 }
 
 at::Tensor LoadWindows(const JobContext& job, const proto::Portion& portion) {

@@ -2,6 +2,7 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/tensor.h>
 
+#include "model/cpu/attention.h"
 #include "model/cpu/kernels.h"
 #include "model/mixture.h"
 #include "tests/unit/numeric_testing.h"
@@ -69,6 +70,16 @@ TEST_P(Fused, NormAndGlu) {
         });
       }
     }
+  }
+}
+
+TEST_P(Fused, AttentionInShortsIsMoreExactThanInBfloats) {
+  for (const Heads heads : {Heads{6, 2, 64, 600}, {2, 2, 22, 385}, {2, 1, 256, 900, 450}}) {
+    const at::Tensor x =
+        at::randn({2 * heads.tokens, (heads.queries + 2 * heads.keys) * heads.width});
+    const at::Tensor exact = PlainOps().Attend(x, heads);
+    const at::Tensor rough = PlainOps().Attend(x.to(at::kBFloat16).to(at::kFloat), heads);
+    EXPECT_LT(RelativeError(AttentionInShorts(x, heads), exact), RelativeError(rough, exact) / 5);
   }
 }
 
