@@ -2,13 +2,17 @@
 
 Quarry is timed as a whole process, with only the output cached. The peers' times leave out their
 imports and loading, and they get the output unpacked to fp32, which is their fastest way.
+lm-eval's answers are kept, and can be reused while its version, the questions and the weights stand.
 """
 
 import argparse
+import hashlib
 import json
+import os
 import shutil
 import tempfile
 import time
+from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -19,6 +23,7 @@ from bench import inputs, judge, peer_lm_eval
 from bench.measure import measure
 
 FORMAT = "compressed_tensors"
+KEPT = Path(os.environ["QUARRY_DEV_CACHE"], f"lm-eval-{version('lm_eval')}")
 
 
 class Benchmark:
@@ -26,7 +31,8 @@ class Benchmark:
         self.work = work
         self.options = options
         self.run(False, work / "quantized")
-        self.models = [judge.load(judge.smollm2()), judge.load(work / "out" / FORMAT)]
+        self.folders = [judge.smollm2(), work / "out" / FORMAT]
+        self.models = [judge.load(folder) for folder in self.folders]
 
     def run(self, section: Any, home: Path) -> float:
         recipe = {
@@ -64,14 +70,34 @@ class Benchmark:
         for name, value in vars(expected).items():
             print(f"  {name:22} {found[name]:12.6f} {value:12.6f}")
 
-    def task(self, name: str, limit: int | None, batch: int) -> None:
+    def kept_answers(self, name: str, rows: list[peer_lm_eval.Row]) -> list[Path]:
+        """A file for each model."""
+        files = []
+        for folder in self.folders:
+            weights = (folder / "model.safetensors").read_bytes()
+            digest = hashlib.sha256(weights + json.dumps(rows).encode()).hexdigest()
+            files.append(KEPT / f"{name}-{len(rows)}-{digest[:12]}.json")
+        return files
+
+    def task(self, name: str, limit: int | None, batch: int, reuse: bool) -> None:
         task = {"data": peer_lm_eval.FILES[name], "name": name, "limit": limit}
         ours, scores = self.quarry(samples=1, tokens=2, tasks=[task])
         rows = peer_lm_eval.hub_rows(name)[:limit]
         tokenizer = AutoTokenizer.from_pretrained(judge.smollm2())
+        files = self.kept_answers(name, rows)
+        reused = [file for file in files if reuse and file.exists()]
+        KEPT.mkdir(exist_ok=True)
         start = time.monotonic()
-        answers = [peer_lm_eval.answer(own, tokenizer, name, rows, batch) for own in self.models]
-        print_times(f"{name}, {len(rows)} questions", ours, "lm-eval", time.monotonic() - start)
+        for model, file in zip(self.models, files, strict=True):
+            if file not in reused:
+                own = peer_lm_eval.answer(model, tokenizer, name, rows, batch)
+                file.write_text(json.dumps(own))
+        title = f"{name}, {len(rows)} questions"
+        if reused:
+            print(f"{title}: Quarry {ours:.1f} s, lm-eval's answers reused", flush=True)
+        else:
+            print_times(title, ours, "lm-eval", time.monotonic() - start)
+        answers = [json.loads(file.read_text()) for file in files]
         for prefix, own in zip(("source_", ""), answers, strict=True):
             for score, key in (("accuracy", "acc"), ("accuracy_norm", "acc_norm")):
                 found = scores["tasks"][name][prefix + score]
@@ -90,6 +116,7 @@ def main() -> None:
     add("--limit", type=int, help="the first questions of each task; all take half an hour")
     add("--batch-size", type=int, default=16, help="lm-eval's")
     add("--workers", type=int, default=1, help="Quarry's")
+    add("--reuse-peer", action="store_true", help="take lm-eval's kept answers, and give no speed")
     args = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as folder:
@@ -97,7 +124,7 @@ def main() -> None:
         for shape in args.windows:
             benchmark.text(*map(int, shape.split("x")))
         for task in args.tasks:
-            benchmark.task(task, args.limit, args.batch_size)
+            benchmark.task(task, args.limit, args.batch_size, args.reuse_peer)
 
 
 if __name__ == "__main__":
