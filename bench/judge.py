@@ -44,7 +44,7 @@ def needs_gptqmodel(config: dict[str, Any]) -> bool:
     """transformers' route to it knows no experts, mixed schemes or quantized head."""
     own = config.get("quantization_config", {})
     return own.get("quant_method") in ("gptq", "awq") and (
-        own["lm_head"]
+        own.get("lm_head")
         or any(rule.startswith("+:") for rule in own.get("dynamic", ()))
         or "num_experts_per_tok" in config.get("text_config", config)
     )

@@ -7,8 +7,10 @@ quarry_library(quarry_formats
   SOURCES abilities.cc formats/auto_round/auto_round.cc formats/awq/awq.cc
           formats/checkpoint/checkpoint_format.cc formats/checkpoint/gptq_layout.cc
           formats/checkpoint/modules.cc formats/checkpoint/plan.cc formats/checkpoint/shards.cc
+          formats/checkpoint/layout.cc formats/checkpoint/tiling.cc
           formats/compressed_tensors/compressed_tensors.cc formats/compressed_tensors/layout.cc
-          formats/format.cc formats/gguf/entries.cc formats/gguf/gguf.cc formats/gguf/header.cc
+          formats/format.cc formats/gguf/contents.cc
+          formats/gguf/entries.cc formats/gguf/gguf.cc formats/gguf/header.cc
           formats/gguf/mix.cc formats/gguf/model_keys.cc formats/gguf/tokenizer_keys.cc
           formats/gguf/types.cc formats/gptq/gptq.cc formats/mlc/chat_config.cc
           formats/mlc/conversation.cc formats/mlc/mlc.cc formats/mlc/rounding.cc

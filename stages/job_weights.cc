@@ -13,6 +13,8 @@ JobWeights::JobWeights(const proto::Weights& weights, const JobContext& job)
     tensors_ = packed_->tensors();
   }
   tensors_.merge(LocateTensors(weights));
+  // Other tools drop a head that repeats the embedding, or add one in another precision.
+  if (packed_) architecture_.tied = !tensors_.contains(architecture_.head_layer + ".weight");
   for (const fs::path& part : job.Parts("quantized", kQuantizedFile)) {
     quantized_.merge(ReadSafetensorsIndex(part));
   }

@@ -74,10 +74,7 @@ uint64_t FolderBytes(const ResolvedOutput& output, OutputJobs& jobs) {
   }
   DryJobs dry(jobs);
   const uint64_t bytes = output.format->Plan(output, tuned, dry).bytes;
-  // The estimate leaves out headers, indices, and the config's list of layers.
-  constexpr uint64_t kEntryBytes = 150;
-  return bytes + bytes / 1000 +
-         kEntryBytes * (jobs.checkpoint().tensors.size() + 3 * output.grids.size());
+  return bytes + bytes / 1000;
 }
 
 }  // namespace

@@ -45,6 +45,16 @@ bool Matches(const proto::Rule& rule, const std::string& layer) {
          (fits(layer.c_str()) || fits("lm_head"));
 }
 
+// Without the overrides that spell out another prefix. A target makes several for each block.
+proto::Quantize ForLayersOf(std::string_view prefix, proto::Quantize settings) {
+  google::protobuf::erase_if(
+      *settings.mutable_overrides()->mutable_rules(), [&](const proto::Rule& rule) {
+        const size_t literal = std::min(prefix.size(), rule.layers().find_first_of("*?[\\"));
+        return !rule.layers().starts_with(prefix.substr(0, literal));
+      });
+  return settings;
+}
+
 void RequireMatches(const proto::Rules& rules, std::string_view key,
                     const std::vector<std::string>& layers) {
   for (const proto::Rule& rule : rules.rules()) {
@@ -213,8 +223,10 @@ LayerGrids PlanLayers(const Checkpoint& checkpoint, const OutputScope& scope,
   for (const Unit& unit : AllUnits(a)) {
     std::vector<LayerSet> sets = LayerSets(a, unit);
     sets.push_back(GateLayers(a, unit));
+    const proto::Quantize own =
+        unit.span == Unit::kHead ? settings : ForLayersOf(BlockPrefix(a, unit.block), settings);
     for (const auto fused : sets | std::views::chunk_by(AreFused)) {
-      const std::vector<proto::PlannedLayer> layers = PlanFused(settings, scope, fused, notes);
+      const std::vector<proto::PlannedLayer> layers = PlanFused(own, scope, fused, notes);
       for (auto layer = layers.begin(); const LayerSet& set : fused) {
         for (const auto last = layer + std::ssize(set.layers); layer != last; ++layer) {
           if (set.role != LayerSet::kGates) quantizable.push_back(layer->name());

@@ -11,27 +11,31 @@ void CheckLayer(const std::string& name, const QuantizedLayer& layer,
                 const std::vector<int64_t>& shape) {
   if (shape != std::vector{layer.outputs, layer.inputs})
     throw InputError("{} has another shape than in the source", name);
-  if (layer.grid.group_size < 1 || layer.inputs % layer.grid.group_size != 0 ||
-      layer.grid.bits > 8 || std::ssize(layer.codes) != layer.outputs * layer.words() ||
+  if (layer.grid.group_size < 1 || std::ssize(layer.codes) != layer.outputs * layer.words() ||
       std::ssize(layer.scales) != layer.outputs * layer.groups() ||
       layer.zeros.size() != layer.scales.size()) {
-    throw InputError("{} has no scale for each row or each whole group of a row", name);
+    throw InputError("{} has codes, scales and zero points that do not fit each other", name);
   }
 }
 
-void CheckModel(const PackedModel& model, const Architecture& a, Monitor& monitor) {
+void CheckModel(const PackedModel& model, Architecture a, Monitor& monitor) {
   if (model.tensors().empty())
     throw InputError(
         "a graph that another tool wrote is scored only if it is for the CPU, and on no tasks");
+  a.tied = !model.tensors().contains(a.head_layer + ".weight") && !model.Unpack(a.head_layer);
   for (const auto& [name, shape] : ModelTensors(a)) {
     monitor.ReportProgress(1, std::nullopt);
     if (name.starts_with("mtp.")) continue;
     const auto layer =
         name.ends_with(".weight") ? model.Unpack(name.substr(0, name.rfind('.'))) : std::nullopt;
     if (layer) {
+      if (name == a.embedding()) throw InputError("its embedding is quantized");
       CheckLayer(name, *layer, shape);
     } else if (const auto found = model.tensors().find(name); found != model.tensors().end()) {
       RequireShape(name, found->second, shape);
+      const std::string& type = found->second.type.dtype;
+      if (type != "BF16" && type != "F16" && type != "F32")
+        throw InputError("{} has type {}, but no scales of its own", name, type);
     } else {
       throw InputError("it lacks {}", name);
     }

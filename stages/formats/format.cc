@@ -39,6 +39,13 @@ std::pair<const Format*, FoundFolder> RecognizeFolder(const ModelFolder& folder,
       if (const auto found = format->Recognize(folder, notes)) return {format, *found};
       known.emplace_back(format->name());
     }
+    if (folder.Has("config.json")) {
+      const nlohmann::json::json_pointer key("/quantization_config/quant_method");
+      const std::string method =
+          nlohmann::json::parse(folder.read_file("config.json")).value(key, "");
+      if (!method.empty())
+        throw InputError("its quant_method is '{}', and Quarry reads only {}", method, Join(known));
+    }
   } catch (const nlohmann::json::exception& error) {
     throw InputError("{} has a config that cannot be read: {}", folder.location, error.what());
   } catch (const InputError& error) {

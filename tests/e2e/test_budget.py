@@ -6,6 +6,7 @@ import re
 import pytest
 from families import add_mtp, edit_tensors, make_variant
 from harness import digests
+from models import make_model
 
 from bench import judge
 
@@ -51,16 +52,19 @@ def test_bits_go_where_they_matter_and_the_choice_can_be_stated(quarry, recipe, 
 
 
 def test_each_output_meets_a_size_in_schemes_that_it_can_hold(quarry, recipe):
-    outputs = ["gptq", "onnx", "gguf", {"format": "awq", "quantize": {"target": {}}}]
-    quantize = {"method": "rtn", "target": {"size": "750kB", "samples": 4}}
-    quarry.write(recipe | {"quantize": quantize, "outputs": outputs, "eval": False})
-    gptq, onnx, gguf, awq = quarry.run()["outputs"]
+    # Deep, so that one layer's step is small, and with a side file that GGUF leaves out.
+    model = make_model(quarry.folder / "model", num_hidden_layers=12)
+    (model / "vocab.txt").write_text("word\n" * 20_000)
+    outputs = ["auto_round", "compressed_tensors", "gptq", "onnx", "gguf"]
+    outputs.append({"format": "awq", "quantize": {"target": {}}})
+    quantize = {"method": "rtn", "target": {"size": "2MB", "samples": 4}}
+    quarry.write(recipe | {"model": model, "quantize": quantize, "outputs": outputs, "eval": False})
+    *others, gptq, onnx, gguf, awq = quarry.run()["outputs"]
     assert gptq["budget"]["schemes"] == ["W2A16", "W3A16", "W4A16", "W8A16"]
     assert "lm_head" in schemes(onnx) and "budget" not in awq
-    assert 0.99 * 750e3 < gptq["bytes"] <= 750e3
+    sizes = {output["name"]: output["bytes"] for output in (*others, gptq, onnx, gguf)}
+    assert all(0.99 * 2e6 < size <= 2e6 for size in sizes.values()), sizes
     for output in (onnx, gguf):
-        # One layer's step to 8 bits is up to 4 % of so small a model, and its tokenizer 7 %.
-        assert 0.93 * 750e3 < output["bytes"] <= 750e3
         assert set(schemes(output).values()) == {"W4A16", "W8A16"}
 
 

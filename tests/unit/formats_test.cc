@@ -47,10 +47,10 @@ class Layouts : public testing::Test {
   void ExpectRoundTrip(const char* format, const char* name, const Grid& grid) {
     const QuantizedLayer layer = RandomLayer(grid, 96, 192);
     const Layout& layout = Store(format, name, layer);
-    QuantizedLayer read = layout.Unpack(tensors_, "a").value_or(QuantizedLayer());
+    QuantizedLayer read = layout.Unpack(tensors_, "a", {}).value_or(QuantizedLayer());
     read.grid.symmetric = grid.symmetric;
     EXPECT_TRUE(read == layer) << format << " at " << grid.bits;
-    EXPECT_FALSE(layout.Unpack(tensors_, "b"));
+    EXPECT_FALSE(layout.Unpack(tensors_, "b", {}));
   }
 
   std::vector<uint32_t> Words(const std::string& suffix) const {

@@ -12,6 +12,8 @@ using nlohmann::json;
 constexpr const char* kSymmetricLayout = "auto_round:auto_gptq";
 // Stores zero points as they are, because an asymmetric zero of 0 has no form "less one".
 constexpr const char* kGeneralLayout = "auto_round";
+constexpr const char* kOlderGeneralLayout = "auto_round:gptqmodel";
+constexpr const char* kAwqLayout = "auto_round:auto_awq";
 
 json Describe(const Grid& grid) {
   return {{"bits", grid.bits},
@@ -64,9 +66,12 @@ class AutoRound final : public CheckpointFormat {
 
   bool Owns(const json& config, std::set<std::string>& /*notes*/) const override {
     const std::string layout = config.value("packing_format", "");
-    return config.value("quant_method", "") == "auto-round" &&
-           config.value("data_type", "int") == "int" &&
-           (layout == kSymmetricLayout || layout == kGeneralLayout);
+    // The format awq reads that one.
+    if (config.value("quant_method", "") != "auto-round" || layout == kAwqLayout) return false;
+    RequireVariant("auto-round data type", config.value("data_type", "int"), {"int"});
+    RequireVariant("auto-round packing", layout,
+                   {kSymmetricLayout, kGeneralLayout, kOlderGeneralLayout, kAwqLayout});
+    return true;
   }
 
   std::string LayoutOf(const json& config) const override { return config.at("packing_format"); }

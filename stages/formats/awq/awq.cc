@@ -55,19 +55,19 @@ class GemmLayout final : public Layout {
     emit("scales", AsBytes(Transpose(Map(layer.scales, EncodeHalf), layer.outputs)));
   }
 
-  std::optional<QuantizedLayer> Unpack(const TensorIndex& tensors,
-                                       const std::string& layer) const override {
+  std::optional<QuantizedLayer> Unpack(const TensorIndex& tensors, const std::string& layer,
+                                       const Tiling& tiling) const override {
     if (!tensors.contains(layer + ".qweight")) return std::nullopt;
-    const StoredTensor& codes = tensors.at(layer + ".qweight");
-    const StoredTensor& scales = tensors.at(layer + ".scales");
+    const StoredTensor codes = FindWords(tensors, layer + ".qweight");
+    const StoredTensor scales = FindTensor(tensors, layer + ".scales");
     const int64_t inputs = codes.type.shape.at(0);
     const int64_t groups = scales.type.shape.at(0);
-    return QuantizedLayer{{4, inputs / groups, false},
+    return QuantizedLayer{{4, tiling.Size(inputs, groups), false},
                           scales.type.shape.at(1),
                           inputs,
                           PackBits(Separate(codes), 4),
                           Transpose(ReadFloats(scales), groups),
-                          Separate(tensors.at(layer + ".qzeros"))};
+                          Separate(FindWords(tensors, layer + ".qzeros"))};
   }
 };
 
@@ -104,9 +104,12 @@ class Awq final : public CheckpointFormat {
  private:
   // auto-round packs asymmetric 4 bits this way too.
   bool Owns(const nlohmann::json& config, std::set<std::string>& /*notes*/) const override {
-    return config.value("packing_format", "") == "auto_round:auto_awq" ||
-           (config.value("quant_method", "") == "awq" &&
-            Lower(config.value("version", "gemm")) == "gemm");
+    if (config.value("packing_format", "") == "auto_round:auto_awq") return true;
+    if (config.value("quant_method", "") != "awq") return false;
+    RequireVariant("awq packing", Lower(config.value("version", config.value("format", "gemm"))),
+                   {"gemm"});
+    RequireVariant("awq bits", config.value("bits", json(4)).dump(), {"4"});
+    return true;
   }
 
   json Config(const Modules& modules, const std::string& /*layout*/) const override {

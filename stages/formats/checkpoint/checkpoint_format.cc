@@ -4,8 +4,10 @@
 #include <format>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "hub/digest_memo.h"
 #include "model/checkpoint.h"
+#include "model/source_view.h"
 #include "stages/formats/checkpoint/shards.h"
 #include "stages/messages.h"
 #include "stages/source_tensors.h"
@@ -63,21 +65,23 @@ void Regroup(const std::vector<int32_t>& group_of, QuantizedLayer& layer) {
 
 class PackedCheckpoint final : public PackedModel {
  public:
-  PackedCheckpoint(const Files& files, const Layout& layout, bool is_mixtral) : layout_(layout) {
+  PackedCheckpoint(const Files& files, const Layout& layout, const json& config,
+                   const Architecture& architecture)
+      : layout_(layout), tiling_(config.at("quantization_config")) {
     ModelFolder folder{
-        .location = "the output",
+        .location = "the folder",
         .read_file = [&](const std::string& name) { return ReadFile(files.at(name)); },
         .read_header =
             [&](const std::string& name) { return ReadSafetensorsIndex(files.at(name)); }};
     for (const auto& [name, path] : files) folder.names.push_back(name);
-    tensors_ = ReadTensorIndex(folder);
-    if (is_mixtral) tensors_ = RenameExperts(tensors_, /*back=*/true);
+    tensors_ = ViewSource(ReadTensorIndex(folder), architecture);
+    if (architecture.experts.mixtral_names) tensors_ = RenameExperts(tensors_, /*back=*/true);
   }
 
   const TensorIndex& tensors() const override { return tensors_; }
 
   std::optional<QuantizedLayer> Unpack(const std::string& layer) const override {
-    std::optional<QuantizedLayer> unpacked = layout_.Unpack(tensors_, layer);
+    std::optional<QuantizedLayer> unpacked = layout_.Unpack(tensors_, layer, tiling_);
     for (const char* suffix : {".g_idx", ".weight_g_idx"}) {
       const auto groups = tensors_.find(layer + suffix);
       if (unpacked && groups != tensors_.end())
@@ -88,6 +92,7 @@ class PackedCheckpoint final : public PackedModel {
 
  private:
   const Layout& layout_;
+  Tiling tiling_;
   TensorIndex tensors_;
 };
 
@@ -203,11 +208,16 @@ std::optional<FoundFolder> CheckpointFormat::Recognize(const ModelFolder& folder
 }
 
 std::unique_ptr<PackedModel> CheckpointFormat::Open(const Files& files,
-                                                    const Architecture& /*architecture*/) const {
+                                                    const Architecture& architecture) const {
   const json config = json::parse(ReadFile(files.at("config.json")));
-  return std::make_unique<PackedCheckpoint>(files,
-                                            FindLayout(LayoutOf(config.at("quantization_config"))),
-                                            config.at("model_type") == "mixtral");
+  return std::make_unique<PackedCheckpoint>(
+      files, FindLayout(LayoutOf(config.at("quantization_config"))), config, architecture);
+}
+
+void CheckpointFormat::RequireVariant(std::string_view what, const std::string& found,
+                                      const std::vector<std::string>& readable) {
+  if (std::ranges::contains(readable, found)) return;
+  throw InputError("it has {} '{}', and Quarry reads only {}", what, found, Join(readable));
 }
 
 std::string CheckpointFormat::FindLayer(const LayerGrids& layers, const LayerTest& test) {

@@ -57,6 +57,9 @@ class CheckpointFormat : public Format {
               std::string_view advice) const;
   void RefuseFloats(const LayerGrids& layers) const;
   void NoteRenamedExperts(const Architecture& architecture, std::set<std::string>& notes) const;
+  // For Owns: an InputError unless `found` is one of those that can be read.
+  static void RequireVariant(std::string_view what, const std::string& found,
+                             const std::vector<std::string>& readable);
   // For Usage.
   static std::string WithTransformers(std::string_view package, const std::string& folder);
   static std::string WithGptqModel(const std::string& folder);

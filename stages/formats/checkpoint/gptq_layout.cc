@@ -1,6 +1,5 @@
 #include "stages/formats/checkpoint/gptq_layout.h"
 
-#include "base/error.h"
 #include "quant/bit_stream.h"
 
 namespace quarry {
@@ -28,25 +27,36 @@ void GptqLayout::Pack(const QuantizedLayer& layer, const Emit& emit) const {
   emit("g_idx", AsBytes(groups));
 }
 
+// Where a zero point is 0, GPTQModel's subtraction borrows from the next in its word, or at 3 bits
+// wraps around.
+std::vector<uint8_t> GptqLayout::ReadZeros(const StoredTensor& stored, int bits) const {
+  const uint32_t mask = (1U << bits) - 1;
+  std::vector<uint32_t> words = ReadValues<uint32_t>(stored);
+  if (bits == 3) {
+    const auto raise = [&](uint8_t zero) -> uint8_t { return (zero + zero_offset_) & mask; };
+    return Map(UnpackBits(words, bits), raise);
+  }
+  for (uint32_t& word : words) word += zero_offset_ * (UINT32_MAX / mask);
+  return UnpackBits(words, bits);
+}
+
 std::optional<QuantizedLayer> GptqLayout::Unpack(const TensorIndex& tensors,
-                                                 const std::string& layer) const {
+                                                 const std::string& layer,
+                                                 const Tiling& tiling) const {
   if (!tensors.contains(layer + ".qweight")) return std::nullopt;
-  const StoredTensor& codes = tensors.at(layer + ".qweight");
-  const StoredTensor& zeros = tensors.at(layer + ".qzeros");
-  const int64_t words = codes.type.shape.at(0);
-  const int64_t outputs = codes.type.shape.at(1);
-  const int64_t groups = zeros.type.shape.at(0);
-  const auto bits = static_cast<int>(zeros.type.shape.at(1) * 32 / outputs);
-  if (bits < 2 || bits > 8) throw InputError("{} is not packed in 2 to 8 bits", layer);
+  const StoredTensor codes = FindWords(tensors, layer + ".qweight");
+  const StoredTensor zeros = FindWords(tensors, layer + ".qzeros");
+  const int64_t words = codes.type.shape[0];
+  const int64_t outputs = codes.type.shape[1];
+  const int64_t groups = zeros.type.shape[0];
+  const int bits = PackedBits(layer, zeros.type.shape[1], outputs);
   const int64_t inputs = words * 32 / bits;
-  const auto raise = [&](uint8_t zero) -> uint8_t { return zero + zero_offset_; };
-  return QuantizedLayer{
-      {bits, inputs / groups, false},
-      outputs,
-      inputs,
-      Transpose(ReadValues<uint32_t>(codes), words),
-      Transpose(ReadFloats(tensors.at(layer + ".scales")), groups),
-      Map(Transpose(UnpackBits(ReadValues<uint32_t>(zeros), bits), groups), raise)};
+  return QuantizedLayer{{bits, tiling.Size(inputs, groups), false},
+                        outputs,
+                        inputs,
+                        Transpose(ReadValues<uint32_t>(codes), words),
+                        Transpose(ReadFloats(FindTensor(tensors, layer + ".scales")), groups),
+                        Transpose(ReadZeros(zeros, bits), groups)};
 }
 
 }  // namespace quarry

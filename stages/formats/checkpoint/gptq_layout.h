@@ -14,10 +14,12 @@ class GptqLayout final : public Layout {
   std::map<std::string, TensorType> Tensors(const Grid& grid, int64_t outputs,
                                             int64_t inputs) const override;
   void Pack(const QuantizedLayer& layer, const Emit& emit) const override;
-  std::optional<QuantizedLayer> Unpack(const TensorIndex& tensors,
-                                       const std::string& layer) const override;
+  std::optional<QuantizedLayer> Unpack(const TensorIndex& tensors, const std::string& layer,
+                                       const Tiling& tiling) const override;
 
  private:
+  std::vector<uint8_t> ReadZeros(const StoredTensor& stored, int bits) const;
+
   int zero_offset_;
   bool group_indices_;
 };

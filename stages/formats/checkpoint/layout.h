@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "quant/quantized_layer.h"
+#include "stages/formats/checkpoint/tiling.h"
 
 namespace quarry {
 
@@ -25,11 +26,17 @@ class Layout {
   virtual void Pack(const QuantizedLayer& layer, const Emit& emit) const = 0;
 
   // The grid is read off the tensors' shapes and types. Nothing if the layer is stored in float.
-  virtual std::optional<QuantizedLayer> Unpack(const TensorIndex& tensors,
-                                               const std::string& layer) const = 0;
+  virtual std::optional<QuantizedLayer> Unpack(const TensorIndex& tensors, const std::string& layer,
+                                               const Tiling& tiling) const = 0;
 };
 
 // What layouts are made of.
+
+// These throw InputErrors that name what another tool's layer lacks, or holds otherwise.
+StoredTensor FindTensor(const TensorIndex& tensors, const std::string& name);
+StoredTensor FindWords(const TensorIndex& tensors, const std::string& name);
+// Of each value, if so many words hold so many.
+int PackedBits(const std::string& layer, int64_t words, int64_t values);
 
 template <typename T>
 std::span<const std::byte> AsBytes(const std::vector<T>& values) {

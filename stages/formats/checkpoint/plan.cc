@@ -3,10 +3,29 @@
 #include <algorithm>
 
 #include "stages/formats/checkpoint/checkpoint_format.h"
+#include "stages/formats/checkpoint/shards.h"
 #include "stages/messages.h"
 
 namespace quarry {
 namespace {
+
+// A quantization_config has patterns for its layers, and may name each.
+constexpr uint64_t kConfigBytes = 4000;
+constexpr uint64_t kConfigBlockBytes = 500;
+
+// Of the tensors' entries in headers and, if there are shards, in their index.
+uint64_t ListBytes(const TensorShapes& kept, const LayerGrids& grids, const Layout& layout,
+                   bool has_shards) {
+  const auto entry = [&](size_t name) { return has_shards ? 2 * name + 130 : name + 74; };
+  uint64_t bytes = 0;
+  for (const auto& [name, shape] : kept) bytes += entry(name.size());
+  for (const auto& [layer, grid] : grids) {
+    // Only the names count.
+    for (const auto& [suffix, type] : layout.Tensors(FromMessage(grid), 0, 0))
+      bytes += entry(layer.size() + 1 + suffix.size());
+  }
+  return bytes;
+}
 
 uint64_t PackedBytes(const Layout& layout, const Grid& grid, int64_t outputs, int64_t inputs) {
   uint64_t bytes = 0;
@@ -72,6 +91,9 @@ PlannedFolder CheckpointFormat::Plan(const OutputSpec& output,
   for (const proto::SourceFile& file : jobs.SideFiles()) {
     whole.result_bytes += (*task.add_files() = file).size();
   }
+  whole.result_bytes +=
+      ListBytes(kept, output.grids, FindLayout(layout), whole.result_bytes > kShardBytes) +
+      kConfigBytes + kConfigBlockBytes * architecture.blocks;
   whole.cost = CopyCost(whole.result_bytes);
   return {jobs.Add(kAssembleStage, task, whole), whole.result_bytes};
 }

@@ -76,14 +76,20 @@ class CompressedTensors final : public CheckpointFormat {
 
  private:
   bool Owns(const nlohmann::json& config, std::set<std::string>& notes) const override {
-    using nlohmann::json;
     if (config.value("quant_method", "") != "compressed-tensors") return false;
-    if (!config.value("transform_config", json()).empty() ||
-        config.value("format", "") == "int-quantized" ||
-        config.value("format", "").starts_with("marlin")) {
-      throw InputError("it has transforms, or a kind of packing that Quarry does not write");
+    if (!config.value("transform_config", json()).empty())
+      throw InputError("it has a transform_config, and Quarry applies no transforms");
+    if (config.value("sparsity_config", json()).is_object()) {
+      RequireVariant("sparse packing", config["sparsity_config"].value("format", "dense"),
+                     {"dense"});
     }
+    if (!config.value("kv_cache_scheme", json()).is_null())
+      notes.insert("a folder also quantizes the KV cache, but only its weights are scored");
     for (const json& group : config.value("config_groups", json())) {
+      const json& own = group.value("format", json()).is_null() ? config : group;
+      RequireVariant("compressed-tensors packing", own.value("format", ""),
+                     {"pack-quantized", "int-quantized", "float-quantized", "naive-quantized",
+                      "mxfp4-pack-quantized", "mxfp8-quantized", "nvfp4-pack-quantized"});
       if (!group.value("input_activations", json()).is_null())
         notes.insert("a folder also quantizes activations, but only its weights are scored");
     }

@@ -1,5 +1,6 @@
 #include "stages/formats/gguf/gguf.h"
 
+#include "stages/formats/gguf/contents.h"
 #include "stages/formats/gguf/entries.h"
 #include "stages/formats/gguf/mix.h"
 #include "stages/formats/gguf/model_keys.h"
@@ -13,30 +14,6 @@ namespace gguf {
 namespace {
 
 using table::Entry;
-
-constexpr const char* kArchitectureKey = "general.architecture";
-
-// The bytes of a file that is stored in pieces.
-StoredTensor Concatenate(const std::vector<fs::path>& paths) {
-  // By where each ends.
-  std::map<uint64_t, StoredTensor> pieces;
-  for (uint64_t end = 0; const fs::path& path : paths) {
-    const auto size = static_cast<int64_t>(fs::file_size(path));
-    pieces[end += size] = {{"U8", {size}}, path};
-  }
-  const TensorType type{"U8", {static_cast<int64_t>(pieces.rbegin()->first)}};
-  const auto read = [pieces = std::move(pieces)](uint64_t offset, std::span<std::byte> bytes) {
-    for (auto piece = pieces.upper_bound(offset); !bytes.empty(); ++piece) {
-      if (piece == pieces.end()) throw std::runtime_error("a GGUF file ends early");
-      const uint64_t left = piece->first - offset;
-      const uint64_t count = std::min<uint64_t>(left, bytes.size());
-      ReadBytes(piece->second, bytes.first(count), piece->second.type.bytes() - left);
-      offset += count;
-      bytes = bytes.subspan(count);
-    }
-  };
-  return {.type = type, .path = paths.front(), .decoder = std::make_shared<TensorDecoder>(read)};
-}
 
 // Tools that download from the Hub choose a file by the type in its name.
 std::string FileName(const FileType& type) { return std::format("model-{}.gguf", type.name); }
@@ -106,6 +83,16 @@ class Gguf final : public table::TableFormat {
     return EncodingOf(TypeNamed(name));
   }
 
+  uint64_t JoinedBytes(const Checkpoint& checkpoint,
+                       const std::vector<proto::SourceFile>& /*side_files*/) const override {
+    Header header;
+    SetTokenizerKeys(table::ReadChatFiles(checkpoint.folder),
+                     checkpoint.config.architecture.vocabulary, header);
+    constexpr uint64_t kModelKeyBytes = 1500;
+    constexpr uint64_t kEntryBytes = 80;
+    return header.Bytes().size() + kModelKeyBytes + kEntryBytes * checkpoint.tensors.size();
+  }
+
   void Join(const table::Joined& joined, JobContext& job) const override {
     const FileType& type = FindFileType(joined.keys.type());
     Header header;
@@ -134,36 +121,21 @@ class Gguf final : public table::TableFormat {
                          [](const std::string& name) {
                            return name.ends_with(".gguf") && !name.starts_with("mmproj");
                          });
-    if (found.files.size() > 1)
-      throw InputError("it has {} GGUF files; name one that is a whole model", found.files.size());
-    return found.files.empty() ? std::nullopt : std::optional(found);
+    if (found.files.empty()) return std::nullopt;
+    RequireOneModel(found.files);
+    return found;
   }
 
   std::unique_ptr<PackedModel> Open(const Files& files,
                                     const Architecture& architecture) const override {
-    StoredTensor whole;
-    for (const auto& [file, pieces] : GroupPieces(files)) {
-      if (file.ends_with(".gguf")) whole = Concatenate(pieces);
-    }
-    const gguf_context_ptr owner(gguf_init_from_file(whole.path.c_str(), {.no_alloc = true}));
-    const gguf_context* header = owner.get();
-    if (header == nullptr) throw std::runtime_error("the header of a GGUF file is damaged");
-    const int64_t family = gguf_find_key(header, kArchitectureKey);
-    if (family < 0 || gguf_get_kv_type(header, family) != GGUF_TYPE_STRING)
-      throw std::runtime_error("a GGUF file names no architecture");
-    const auto find = [&](const Entry& entry) {
-      const int64_t index = gguf_find_tensor(header, entry.name.c_str());
-      if (index < 0) throw std::runtime_error("a GGUF file lacks " + entry.name);
-      StoredTensor bytes = whole;
-      bytes.type = {"U8", {static_cast<int64_t>(gguf_get_tensor_size(header, index))}};
-      bytes.offset = gguf_get_data_offset(header) + gguf_get_tensor_offset(header, index);
-      if (bytes.offset + bytes.type.bytes() > whole.type.bytes())
-        throw std::runtime_error("a GGUF file is cut short");
-      return table::StoredEntry{NameOf(gguf_get_tensor_type(header, index)), {bytes}};
+    const Contents contents = ReadContents(files);
+    const auto find = [&](const Entry& entry) -> std::optional<table::StoredEntry> {
+      if (!contents.tensors.contains(entry.name)) return std::nullopt;
+      return contents.tensors.at(entry.name);
     };
     const std::string mtp = std::format("blk.{}.nextn.eh_proj.weight", architecture.blocks);
-    return table::ReadBack(*this, gguf_get_val_str(header, family), architecture, find,
-                           gguf_find_tensor(header, mtp.c_str()) >= 0);
+    return table::ReadBack(*this, contents.family, architecture, find,
+                           contents.tensors.contains(mtp));
   }
 };
 

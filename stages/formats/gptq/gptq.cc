@@ -60,8 +60,9 @@ class Gptq final : public CheckpointFormat {
   }
 
   bool Owns(const json& config, std::set<std::string>& /*notes*/) const override {
-    return config.value("quant_method", "") == "gptq" &&
-           (LayoutOf(config) == "gptq" || LayoutOf(config) == "gptq_v2");
+    if (config.value("quant_method", "") != "gptq") return false;
+    RequireVariant("gptq packing", LayoutOf(config), {"gptq", "gptq_v2"});
+    return true;
   }
 
   std::string LayoutOf(const json& config) const override {

@@ -147,8 +147,7 @@ Json ChatConfig(const proto::Output& keys, const ModelConfig& config, const Side
   chat["active_vocab_size"] = vocabulary.tokens.size();
   chat.update(Sampling(files));
   chat["tokenizer_files"] = Json::array();
-  for (const char* name : {"tokenizer.model", "tokenizer.json", "vocab.json", "merges.txt",
-                           "added_tokens.json", "tokenizer_config.json"}) {
+  for (const char* name : kTokenizerFiles) {
     if (files.contains(name)) chat["tokenizer_files"].push_back(name);
   }
   const SpecialTokens& special = vocabulary.special;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <nlohmann/json.hpp>
 #include <string>
 
@@ -8,6 +9,11 @@
 #include "proto/recipe.pb.h"
 
 namespace quarry::mlc {
+
+// Those of the source's files that a folder keeps.
+inline constexpr std::array kTokenizerFiles = {"tokenizer.model",   "tokenizer.json",
+                                               "vocab.json",        "merges.txt",
+                                               "added_tokens.json", "tokenizer_config.json"};
 
 // MLC's name for a family, given that or the source's.
 std::string ModelType(const std::string& family);

@@ -54,6 +54,10 @@ std::vector<Entry> BlockEntries(const std::string& type, const Architecture& a, 
   return entries;
 }
 
+const Type& TypeOf(const nlohmann::json& config) {
+  return FindType(config.at("quantization").get<std::string>());
+}
+
 class Mlc final : public table::TableFormat {
  public:
   std::string_view name() const override { return "mlc"; }
@@ -145,6 +149,17 @@ class Mlc final : public table::TableFormat {
     return floats != nullptr ? *floats : EncodingOf(FindType(name));
   }
 
+  uint64_t JoinedBytes(const Checkpoint& checkpoint,
+                       const std::vector<proto::SourceFile>& side_files) const override {
+    // In both copies of the index.
+    constexpr uint64_t kEntryBytes = 700;
+    uint64_t bytes = kEntryBytes * checkpoint.tensors.size();
+    for (const proto::SourceFile& file : side_files) {
+      if (std::ranges::contains(kTokenizerFiles, file.name())) bytes += file.size();
+    }
+    return bytes;
+  }
+
   void Join(const table::Joined& joined, JobContext& job) const override {
     const nlohmann::ordered_json config = ChatConfig(joined.keys, joined.config, joined.files);
     WriteFile(job.Output(kConfigFile), config.dump(2) + "\n");
@@ -156,6 +171,7 @@ class Mlc final : public table::TableFormat {
   std::optional<FoundFolder> Recognize(const ModelFolder& folder,
                                        std::set<std::string>& /*notes*/) const override {
     if (!folder.Has(kConfigFile)) return std::nullopt;
+    TypeOf(nlohmann::json::parse(folder.read_file(kConfigFile)));
     FoundFolder found{{kConfigFile}};
     std::ranges::copy_if(
         folder.names, std::back_inserter(found.files), [](const std::string& name) {
@@ -167,9 +183,8 @@ class Mlc final : public table::TableFormat {
   std::unique_ptr<PackedModel> Open(const Files& files,
                                     const Architecture& architecture) const override {
     const nlohmann::json config = nlohmann::json::parse(ReadFile(files.at(kConfigFile)));
-    const Type& type = FindType(config.at("quantization").get<std::string>());
     return table::ReadBack(*this, config.at("model_type"), architecture,
-                           ReadTensorCache(files, type));
+                           ReadTensorCache(files, TypeOf(config)));
   }
 };
 

@@ -3,6 +3,9 @@
 #include <format>
 #include <nlohmann/json.hpp>
 
+#include "base/error.h"
+#include "model/cpu/narrow.h"
+
 namespace quarry::mlc {
 namespace {
 
@@ -32,6 +35,18 @@ Json Record(const Part::Item& item, size_t plane, const Type& type) {
   record["shape"][1] = place.row_bytes / (plane == 1 && type.half ? 2 : 4);
   record["dtype"] = plane == 0 ? "uint32" : type.dtype();
   return record;
+}
+
+// As fp32.
+StoredTensor Widened(const StoredTensor& bfloats) {
+  const auto read = [bfloats](uint64_t offset, std::span<std::byte> bytes) {
+    std::vector<uint16_t> bits(bytes.size() / sizeof(float));
+    ReadBytes(bfloats, std::as_writable_bytes(std::span(bits)), offset / 2);
+    Widen(Narrow::kBfloat, bits.data(), {reinterpret_cast<float*>(bytes.data()), bits.size()});
+  };
+  return {.type = {"U8", {2 * bfloats.type.elements()}},
+          .path = bfloats.path,
+          .decoder = std::make_shared<TensorDecoder>(read)};
 }
 
 }  // namespace
@@ -73,27 +88,38 @@ void WriteTensorCache(const std::vector<Part>& parts, const Type& type, JobConte
     WriteFile(job.Output(name), index.dump(2) + "\n");
 }
 
-std::function<table::StoredEntry(const table::Entry&)> ReadTensorCache(const Files& files,
-                                                                       const Type& type) {
-  const Json index =
-      Json::parse(ReadFile(files.at(files.contains(kIndexFile) ? kIndexFile : kOlderIndexFile)));
+table::FindEntry ReadTensorCache(const Files& files, const Type& type) {
+  const auto path = [&](const std::string& name) {
+    if (!files.contains(name)) throw InputError("it lacks {}", name);
+    return files.at(name);
+  };
+  const Json index = Json::parse(
+      ReadFile(path(files.contains(kOlderIndexFile) && !files.contains(kIndexFile) ? kOlderIndexFile
+                                                                                   : kIndexFile)));
   std::map<std::string, table::StoredEntry> records;
   for (const Json& shard : index.at("records")) {
     for (const Json& record : shard.at("records")) {
       const bool half = record.at("dtype") == "float16";
-      records[record.at("name")] = {half                                ? "F16"
-                                    : record.at("format") == kShortened ? "BF16"
-                                                                        : "F32",
+      // MLC gives every tensor that format, which only changes fp32.
+      const bool shortened = record.at("dtype") == "float32" && record.at("format") == kShortened;
+      records[record.at("name")] = {half        ? "F16"
+                                    : shortened ? "BF16"
+                                                : "F32",
                                     {{{"U8", {record.at("nbytes").get<int64_t>()}},
-                                      files.at(shard.at("dataPath")),
+                                      path(shard.at("dataPath")),
                                       record.at("byteOffset")}}};
     }
   }
-  return [records = std::move(records), &type](const table::Entry& entry) {
+  return [records = std::move(records),
+          &type](const table::Entry& entry) -> std::optional<table::StoredEntry> {
     if (records.contains(entry.name)) return records.at(entry.name);
+    const auto codes = records.find(PlaneName(entry, 0));
+    const auto scales = records.find(PlaneName(entry, 1));
+    if (codes == records.end() || scales == records.end() || type.bits == 0) return std::nullopt;
+    const auto& [encoding, planes] = scales->second;
     return table::StoredEntry{
         std::string(type.name),
-        {records.at(PlaneName(entry, 0)).planes[0], records.at(PlaneName(entry, 1)).planes[0]}};
+        {codes->second.planes[0], encoding == "BF16" ? Widened(planes[0]) : planes[0]}};
   };
 }
 

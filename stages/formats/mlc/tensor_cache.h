@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <string>
 
 #include "stages/formats/mlc/types.h"
@@ -13,7 +12,6 @@ namespace quarry::mlc {
 void WriteTensorCache(const std::vector<table::Part>& parts, const Type& type, JobContext& job);
 
 // For table::ReadBack.
-std::function<table::StoredEntry(const table::Entry&)> ReadTensorCache(const Files& files,
-                                                                       const Type& type);
+table::FindEntry ReadTensorCache(const Files& files, const Type& type);
 
 }  // namespace quarry::mlc

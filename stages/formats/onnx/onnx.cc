@@ -128,7 +128,8 @@ PlannedFolder PlanConfig(const OutputSpec& output, OutputJobs& jobs) {
   *task.mutable_settings() = ResolveSettings(output.keys, jobs.checkpoint());
   task.set_architecture(ToJson(config.architecture));
   task.set_family(config.family);
-  uint64_t bytes = 0;
+  // The runtime's own config.
+  uint64_t bytes = 4000;
   for (const proto::SourceFile& file : jobs.SideFiles()) bytes += (*task.add_files() = file).size();
   return {jobs.Add(kConfigureOnnxStage, task,
                    {.label = "configure " + output.keys.name(),
@@ -246,8 +247,18 @@ model = onnxruntime_genai.Model("{}")
 
   std::optional<FoundFolder> Recognize(const ModelFolder& folder,
                                        std::set<std::string>& /*notes*/) const override {
-    if (!folder.Has(kConfigFile) || !folder.Has(kModelFile) || !folder.Has(kModelDataFile))
+    if (std::ranges::none_of(folder.names, [](const std::string& name) {
+          return name.ends_with(".onnx") && !name.contains('/');
+        })) {
       return std::nullopt;
+    }
+    for (const char* name : {kConfigFile, kModelFile, kModelDataFile}) {
+      if (folder.Has(name)) continue;
+      throw InputError(
+          "it lacks {}; an ONNX model needs {}, and its graph and weights under the names {} and "
+          "{}",
+          name, kConfigFile, kModelFile, kModelDataFile);
+    }
     const auto config = nlohmann::json::parse(folder.read_file(kConfigFile));
     const nlohmann::json::json_pointer providers("/model/decoder/session_options/provider_options");
     return FoundFolder{{kConfigFile, kModelFile, kModelDataFile},

@@ -72,19 +72,22 @@ class TableModel final : public PackedModel {
 }  // namespace
 
 std::unique_ptr<PackedModel> ReadBack(const TableFormat& format, const std::string& family,
-                                      const Architecture& a,
-                                      const std::function<StoredEntry(const Entry&)>& find,
+                                      const Architecture& architecture, const FindEntry& find,
                                       bool has_mtp) {
+  Architecture a = architecture;
+  a.tied = false;
   std::vector<Unit> units = MainUnits(a);
   if (has_mtp) std::ranges::copy(MtpUnits(a), std::back_inserter(units));
   units.push_back({.span = Unit::kHead});
   std::map<std::string, Gathered> sources;
   for (const Unit& unit : units) {
     for (Entry& entry : format.Entries(family, a, unit)) {
-      StoredEntry stored = find(entry);
+      std::optional<StoredEntry> stored = find(entry);
+      if (!stored && entry.sources[0].tensor == a.head()) continue;
+      if (!stored) throw InputError("it lacks {}", entry.name);
       const int64_t width = entry.width();
       const auto own = std::make_shared<const Located>(
-          std::move(entry), &format.FindEncoding(stored.encoding), std::move(stored.planes));
+          std::move(entry), &format.FindEncoding(stored->encoding), std::move(stored->planes));
       for (size_t plane = 0; const uint64_t bytes : own->encoding->RowBytes(width)) {
         if (own->planes.at(plane++).type.bytes() != bytes * own->entry.rows())
           throw InputError("{} has another size than the source model implies", own->entry.name);

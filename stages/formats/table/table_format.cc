@@ -2,6 +2,7 @@
 
 #include <format>
 
+#include "stages/formats/table/runtime.h"
 #include "stages/messages.h"
 
 namespace quarry::table {
@@ -53,11 +54,15 @@ class FolderPlanner {
     join_.set_architecture(ToJson(a_));
     JobSpec spec{.label = "join " + output_.keys.name()};
     AddParts(spec.inputs, "parts", parts_);
-    for (const proto::SourceFile& file : jobs_.SideFiles()) {
-      spec.result_bytes += (*join_.add_files() = file).size();
+    const std::vector<proto::SourceFile> files = jobs_.SideFiles();
+    spec.result_bytes = format_.JoinedBytes(jobs_.checkpoint(), files);
+    uint64_t read = 0;
+    for (const proto::SourceFile& file : files) {
+      read += (*join_.add_files() = file).size();
+      if (IsLicence(file.name())) spec.result_bytes += file.size();
     }
-    spec.cost = 10 * CopyCost(spec.result_bytes);
-    spec.memory_bytes = kJoinBytes * spec.result_bytes;
+    spec.cost = 10 * CopyCost(read);
+    spec.memory_bytes = kJoinBytes * read;
     return {jobs_.Add(kJoinStage, join_, spec), bytes_ + spec.result_bytes};
   }
 

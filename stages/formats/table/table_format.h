@@ -80,6 +80,9 @@ class TableFormat : public Format {
                                    const Checkpoint& checkpoint) const = 0;
   virtual const Encoding& FindEncoding(const std::string& name) const = 0;
 
+  // About how much Join writes, apart from its list of the entries.
+  virtual uint64_t JoinedBytes(const Checkpoint& checkpoint,
+                               const std::vector<proto::SourceFile>& side_files) const = 0;
   // Writes what describes the parts, and keeps their files.
   virtual void Join(const Joined& joined, JobContext& job) const = 0;
 };
