@@ -177,9 +177,16 @@ proto::JobResult Publisher::PublishOutput(const proto::Assignment& assignment,
   }
   upload.identity = identity.Finish();
 
-  History history =
-      Recall([&](Scheduler& scheduler) { return RunsBehind(scheduler, assignment.job().key()); },
-             kLogFolder);
+  const auto runs = [&](Scheduler& scheduler) {
+    const std::string& key = assignment.job().key();
+    std::vector<std::string> ids = RunsBehind(scheduler, key);
+    for (const proto::PlannedOutput& planned : scheduler.FindPlan(ids.back())->outputs()) {
+      if (planned.publish_key() == key && planned.has_budget())
+        *output.mutable_budget() = planned.budget();
+    }
+    return ids;
+  };
+  History history = Recall(runs, kLogFolder);
   history.status.set_state(proto::RunStatus::DONE);
   *history.status.add_outputs() = output;
   upload.files.push_back(InlineFile(kReportFile, ReportJson(history.status)));

@@ -118,10 +118,13 @@ def test_a_targets_choice_is_published_as_overrides(hub, quarry, plain, text):
     plain["quantize"]["target"] = {"bits": 5}
     plain["calibration"] = {"data": text, "samples": 4, "tokens": 32}
     quarry.write(without(plain, "publish"))
-    run = quarry.run()["run"]
+    local = quarry.run()
     made = digests(quarry.out / "auto_round")
-    quarry("publish", run, "--repo", "lab/{model}-{scheme}")
-    quarry.recipe.write_bytes(hub.files("lab/tiny-5bpw")["quarry/recipe.yaml"])
+    quarry("publish", local["run"], "--repo", "lab/{model}-{scheme}")
+    files = hub.files("lab/tiny-5bpw")
+    (uploaded,) = json.loads(files["quarry/report.json"])["outputs"]
+    assert uploaded["budget"] == local["outputs"][0]["budget"]
+    quarry.recipe.write_bytes(files["quarry/recipe.yaml"])
     report = quarry.run("--set", f"eval.data={text}", "--set", f"calibration.data={text}")
     assert "budget" not in report["outputs"][0] and digests(quarry.out / "auto_round") == made
 
