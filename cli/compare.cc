@@ -1,7 +1,9 @@
 // `quarry eval` and `quarry compare`.
 
 #include <algorithm>
+#include <cmath>
 #include <iostream>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <regex>
 #include <set>
@@ -48,9 +50,36 @@ void AddRows(const Json& report, const std::string& origin, Json& rows) {
   if (!report.is_object() || report.value("outputs", Json()).empty())
     throw InputError("{} has no finished outputs to compare", origin);
   for (const Json& output : report["outputs"]) {
+    if (!output.contains("name") || !output.contains("format") || !output.contains("bytes"))
+      throw InputError("{} is not a report of Quarry's", origin);
     rows.push_back({{"from", origin}, {"model", report.value("model", "")}});
     rows.back().update(output);
   }
+}
+
+std::optional<double> Number(const Json& row, const Json::json_pointer& at) {
+  return row.contains(at) && row.at(at).is_number() ? std::optional(row.at(at).get<double>())
+                                                    : std::nullopt;
+}
+
+// By the source's perplexity, whose last digits depend on the worker, and the tasks' sizes.
+bool WereScoredAlike(const Json& rows) {
+  constexpr double kTolerance = 2e-4;
+  std::map<std::string, double> first;
+  const auto agrees = [&](const Json& row, const Json::json_pointer& at) {
+    const std::optional<double> value = Number(row, at);
+    return !value || std::abs(first.try_emplace(at.to_string(), *value).first->second - *value) <=
+                         kTolerance * *value;
+  };
+  const Json::json_pointer eval("/eval");
+  for (const Json& row : rows) {
+    if (!agrees(row, eval / "source_perplexity")) return false;
+    const Json tasks = row.contains(eval / "tasks") ? row.at(eval / "tasks") : Json::object();
+    for (const auto& [task, scores] : tasks.items()) {
+      if (!agrees(row, eval / "tasks" / task / "questions")) return false;
+    }
+  }
+  return true;
 }
 
 std::string ComparisonText(const Json& rows) {
@@ -65,10 +94,8 @@ std::string ComparisonText(const Json& rows) {
                                  {"KL p99", eval / "kl_p99", false},
                                  {"top-1", eval / "top1", true}};
   std::set<std::string> tasks;
-  std::set<std::string> baselines;
   for (const Json& row : rows) {
     if (!row.contains(eval / "kl")) continue;
-    baselines.insert(std::format("{:.4g}", row.at(eval / "source_perplexity").get<double>()));
     const Json own = row.value(eval / "tasks", Json::object());
     for (const auto& [task, scores] : own.items()) {
       if (tasks.insert(task).second)
@@ -81,19 +108,17 @@ std::string ComparisonText(const Json& rows) {
     auto& cells = table.emplace_back(std::vector<std::string>{
         row.at("from"), row.at("name"), row.at("format"), FormatBytes(row.at("bytes"))});
     for (const Column& column : columns) {
-      const auto number = [&](const Json::json_pointer& at) {
-        return row.contains(at) && row.at(at).is_number() ? std::optional(row.at(at).get<double>())
-                                                          : std::nullopt;
-      };
-      const std::optional<double> value = number(column.score);
-      const auto error = number(column.score.parent_pointer() / (column.score.back() + "_stderr"));
+      const std::optional<double> value = Number(row, column.score);
+      const auto error =
+          Number(row, column.score.parent_pointer() / (column.score.back() + "_stderr"));
       cells.push_back(value ? ScoreText(*value, error, column.is_share) : "");
     }
   }
-  return FormatTable(table) + (baselines.size() > 1
-                                   ? "These were scored on different text or against different "
-                                     "sources, so their figures cannot be compared.\n"
-                                   : "");
+  return FormatTable(table) +
+         (WereScoredAlike(rows)
+              ? ""
+              : "These were scored on different text or questions, or against different "
+                "sources, so their figures cannot be compared.\n");
 }
 
 }  // namespace

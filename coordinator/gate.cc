@@ -41,8 +41,9 @@ proto::FinishedOutput JudgeOutput(const proto::JobResult& folder,
     const std::string stem = name.substr(0, name.rfind('/') + 1);
     const std::string on = " on " + stem.substr(6, stem.size() - 7);
     check("min_accuracy", value, "accuracy" + on);
-    check("max_accuracy_drop", score(stem + "source_accuracy") - value,
-          "the drop in accuracy" + on);
+    // Rounded, or 0.62 - 0.60 would exceed 0.02.
+    const double drop = std::round(1e12 * (score(stem + "source_accuracy") - value)) / 1e12;
+    check("max_accuracy_drop", drop, "the drop in accuracy" + on);
     check("max_flips", score(stem + "flips"), "the share of flipped answers" + on);
   }
   return output;

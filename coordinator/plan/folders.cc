@@ -46,6 +46,8 @@ std::vector<Subject> AdoptFolders(SourceModel& source, const DigestMemo& digests
   if (recipe.skip_eval() || recipe.has_publish() || !recipe.outputs().empty())
     throw InputError(
         "a recipe with 'compare' only scores; remove 'outputs', 'publish' and 'eval: false'");
+  if (recipe.eval().gate().has_min_draft_acceptance())
+    throw InputError("other tools' drafts are not scored; remove eval.gate.min_draft_acceptance");
   const std::vector<std::string> names =
       ShortNames({recipe.compare().begin(), recipe.compare().end()});
   std::vector<Subject> subjects;

@@ -115,6 +115,20 @@ def test_runs_and_folders_in_one_table(made, tiny, settings):
     assert "add --source" in made("compare", made.out / "awq", status=2).stderr
 
 
+def test_reports_are_checked_before_they_are_compared(quarry):
+    def report(name, perplexity=14.97499, questions=100):
+        scores = {"kl": 0.1, "source_perplexity": perplexity}
+        scores["tasks"] = {"piqa": {"accuracy": 0.5, "questions": questions}}
+        output = {"name": name, "format": "gptq", "bytes": 1, "eval": scores}
+        (quarry.folder / f"{name}.json").write_text(json.dumps({"outputs": [output]}))
+        return f"{name}.json"
+
+    assert "cannot be" not in quarry("compare", report("a"), report("b", 14.97501)).stdout
+    assert "cannot be compared" in quarry("compare", "a.json", report("c", questions=50)).stdout
+    (quarry.folder / "d.json").write_text('{"outputs": [1]}')
+    assert "not a report" in quarry("compare", "d.json", status=2).stderr
+
+
 def test_what_cannot_be_scored_is_refused(quarry, made, tiny, settings, tmp_path):
     def refusal(folder, source=tiny):
         return quarry("eval", folder, "--source", source, *settings, status=2).stderr

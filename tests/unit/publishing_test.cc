@@ -75,6 +75,7 @@ TEST(Gate, AScoreThatIsMissingOrNoNumberFails) {
   gate.set_max_accuracy_drop(0.1);
   EXPECT_EQ(failures({{"tasks/a/accuracy", 0.6}, {"tasks/a/source_accuracy", 0.65}}), 0);
   EXPECT_EQ(failures({{"tasks/a/accuracy", 0.4}, {"tasks/a/source_accuracy", 0.65}}), 2);
+  EXPECT_EQ(failures({{"tasks/a/accuracy", 0.7}, {"tasks/a/source_accuracy", 0.8}}), 0);
 }
 
 TEST(Redactor, LeavesNothingOfTheMachinesAndKeepsTheRest) {
