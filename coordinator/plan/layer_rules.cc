@@ -57,9 +57,14 @@ proto::Quantize ForLayersOf(std::string_view prefix, proto::Quantize settings) {
 
 void RequireMatches(const proto::Rules& rules, std::string_view key,
                     const std::vector<std::string>& layers) {
+  // A target's many rules come in the layers' order, so each search begins at the last match.
+  auto last = layers.begin();
   for (const proto::Rule& rule : rules.rules()) {
+    if (rule.optional()) continue;
     const auto matches = [&](const std::string& layer) { return Matches(rule, layer); };
-    if (rule.optional() || std::ranges::any_of(layers, matches)) continue;
+    last = std::find_if(last, layers.end(), matches);
+    if (last == layers.end()) last = std::ranges::find_if(layers, matches);
+    if (last != layers.end()) continue;
     std::set<std::string> patterns(layers.begin(), layers.end());
     for (const std::string& layer : layers)
       patterns.insert("*" + fs::path(layer).extension().string());
