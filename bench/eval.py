@@ -2,7 +2,7 @@
 
 Quarry is timed as a whole process, with only the output cached. The peers' times leave out their
 imports and loading, and they get the output unpacked to fp32, which is their fastest way.
-lm-eval's answers are kept, and can be reused while its version, the questions and the weights stand.
+lm-eval's answers are kept, for reuse while its version, the questions and the weights stand.
 """
 
 import argparse
