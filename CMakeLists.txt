@@ -12,9 +12,13 @@ if(NOT QUARRY_STANDALONE AND CMAKE_CXX_COMPILER_ID STREQUAL GNU
 endif()
 
 option(QUARRY_CUDA "Compile the CUDA kernels" OFF)
+set(QUARRY_SANITIZER "" CACHE STRING "address or thread, with Clang")
 set(QUARRY_TORCH "" CACHE PATH "A PyTorch package to take libtorch from")
 
 include(cmake/Quarry.cmake)
+if(QUARRY_SANITIZER)
+  include(cmake/Sanitizer.cmake)
+endif()
 if(QUARRY_TORCH)
   include(cmake/Torch.cmake)
 elseif(QUARRY_CUDA OR QUARRY_STANDALONE)

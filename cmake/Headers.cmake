@@ -43,15 +43,19 @@ set(gmock HEADERS <gmock/gmock.h> LINKS GTest::gmock_main OPTIONS -O0)
 quarry_precompile(numeric_headers ${torch} FOR quarry_model quarry_quant block)
 quarry_precompile(numeric_test_headers ${torch} ${gmock} HEADERS <ATen/Context.h>
   FOR numeric_test device_test emulated_test)
-quarry_precompile(plain_headers ${json}
-  FOR quarry_model_description quarry_tokenizer quarry_chat_template quarry_quant_description)
+set(plain quarry_model_description quarry_tokenizer quarry_chat_template quarry_quant_description)
+quarry_precompile(plain_headers ${json} FOR ${plain})
+if(QUARRY_SANITIZER STREQUAL address)
+  # The fuzzer spends its time in these.
+  set_property(TARGET plain_headers ${plain} APPEND PROPERTY COMPILE_OPTIONS -O1)
+endif()
 if(QUARRY_STANDALONE)
   return()
 endif()
 quarry_precompile(service_headers ${json} ${protobuf}
   FOR quarry_proto quarry_service_proto quarry_outcome quarry_recipe quarry_store quarry_s3
-      quarry_hub quarry_formats quarry_rpc quarry_channel quarry_worker quarry_stage_host
+      quarry_hub quarry_data quarry_formats quarry_rpc quarry_channel quarry_worker quarry_stage_host
       quarry_scheduler quarry_report quarry_pages quarry_planner quarry_coordinator quarry
-      quarry_simulation simulate load hub_probe)
+      quarry_simulation simulate load hub_probe quarry_parsers)
 quarry_precompile(service_test_headers ${protobuf} ${gmock} FOR system_test)
 quarry_precompile(stage_headers ${torch} ${protobuf} FOR quarry-stage probe)

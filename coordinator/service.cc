@@ -38,8 +38,8 @@ void RequireOutputs(const Scheduler& scheduler, const proto::RunStatus& run,
       continue;
     throw InputError(
         "run {} has no output '{}' to publish: it did not finish, its files were freed, or its "
-        "model, its "
-        "settings or Quarry have changed since; add 'publish' to its recipe and run that",
+        "model, its settings or Quarry have changed since; add 'publish' to its recipe and run "
+        "that",
         run.id(), planned.name());
   }
 }

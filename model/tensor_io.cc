@@ -45,11 +45,6 @@ TensorType Describe(at::ScalarType type, at::IntArrayRef shape) {
   return {std::string(FindType(type, &NamedType::type).name), shape.vec()};
 }
 
-std::span<std::byte> Bytes(const at::Tensor& tensor) {
-  TORCH_CHECK(tensor.is_contiguous());
-  return {static_cast<std::byte*>(tensor.data_ptr()), tensor.nbytes()};
-}
-
 uint64_t RowBytes(const StoredTensor& stored) {
   return stored.type.bytes() / stored.type.shape.at(0);
 }
@@ -60,7 +55,19 @@ at::Tensor EmptyRows(const StoredTensor& stored, int64_t count) {
   return at::empty(shape, TypeOf(stored));
 }
 
+// Calls `read(first, count)` on all threads, for runs of `items` that have this size each.
+void ReadInTasks(int64_t items, int64_t size, const std::function<void(int64_t, int64_t)>& read) {
+  const int64_t run = CeilDiv(kBytesPerTask, size);
+  ParallelFor(CeilDiv(items, run),
+              [&](int64_t task) { read(task * run, std::min(run, items - task * run)); });
+}
+
 }  // namespace
+
+std::span<std::byte> Bytes(const at::Tensor& tensor) {
+  TORCH_CHECK(tensor.is_contiguous());
+  return {static_cast<std::byte*>(tensor.data_ptr()), tensor.nbytes()};
+}
 
 at::Tensor LoadTensor(const StoredTensor& stored) {
   at::Tensor tensor = at::empty(stored.type.shape, TypeOf(stored));
@@ -70,10 +77,8 @@ at::Tensor LoadTensor(const StoredTensor& stored) {
     return tensor;
   }
   const File file = File::Open(stored.path);
-  ParallelFor(CeilDiv(std::ssize(bytes), kBytesPerTask), [&](int64_t task) {
-    const int64_t first = task * kBytesPerTask;
-    ReadBytes(stored, bytes.subspan(first, std::min(kBytesPerTask, std::ssize(bytes) - first)),
-              first, &file);
+  ReadInTasks(std::ssize(bytes), 1, [&](int64_t first, int64_t count) {
+    ReadBytes(stored, bytes.subspan(first, count), first, &file);
   });
   return tensor;
 }
@@ -144,10 +149,8 @@ at::Tensor TensorParts::Gather(std::span<const int64_t> rows) const {
     return tensor;
   }
   // One thread cannot feed a device.
-  const int64_t run = CeilDiv(kBytesPerTask, static_cast<int64_t>(RowBytes(parts_[0])));
-  ParallelFor(CeilDiv(shape[0], run), [&](int64_t task) {
-    const int64_t count = std::min(run, shape[0] - task * run);
-    Read(rows.subspan(task * run, count), tensor.narrow(0, task * run, count));
+  ReadInTasks(shape[0], RowBytes(parts_[0]), [&](int64_t first, int64_t count) {
+    Read(rows.subspan(first, count), tensor.narrow(0, first, count));
   });
   return Upload(tensor, *device_);
 }

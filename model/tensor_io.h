@@ -11,6 +11,9 @@
 
 namespace quarry {
 
+// Of a contiguous tensor on the host.
+std::span<std::byte> Bytes(const at::Tensor& tensor);
+
 // All in the stored type.
 at::Tensor LoadTensor(const StoredTensor& stored);
 // Parts along the first dimension. A range may reach past the end, and is then cut short.

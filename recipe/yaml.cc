@@ -3,11 +3,14 @@
 #include <google/protobuf/text_format.h>
 #include <utf8_validity.h>
 #include <yaml-cpp/depthguard.h>
+#include <yaml-cpp/emitfromevents.h>
 
 #include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <set>
+#include <sstream>
+#include <utility>
 #include <vector>
 
 #include "base/error.h"
@@ -24,6 +27,7 @@ using google::protobuf::Message;
 constexpr uint64_t kMaxFileBytes = 1 << 20;
 // Aliases can make a small file stand for a vast tree.
 constexpr int kMaxValues = 100'000;
+constexpr const char* kStray = "a stray comma";
 
 template <typename T>
 std::optional<T> Parse(std::string_view text) {
@@ -37,8 +41,37 @@ std::string Child(const std::string& path, const std::string& key) {
   return path.empty() ? key : path + "." + key;
 }
 
-YAML::Node ParseYaml(const std::string& text, const std::string& origin) {
+// yaml-cpp makes empty documents without end of a comma that stands outside any brackets.
+void RefuseStrayComma(const std::string& text) {
+  struct Documents final : YAML::EmitFromEvents {
+    using EmitFromEvents::EmitFromEvents;
+    void OnDocumentStart(const YAML::Mark& mark) override {
+      if (std::exchange(last, mark.pos) == mark.pos) throw YAML::ParserException(mark, kStray);
+    }
+    int last = -1;
+  };
+  std::istringstream stream(text);
+  YAML::Parser parser(stream);
+  YAML::Emitter unread;
+  for (Documents documents(unread); parser.HandleNextDocument(documents);) {
+  }
+}
+
+// The parser's own words seldom name the cause.
+std::string_view Advice(std::string_view text, std::string_view error) {
+  if (text.contains("```")) return "remove the lines of ``` that came with it";
+  if (text.contains("\u00a0")) return "it has no-break spaces; replace them with plain ones";
+  if (error == kStray) return "remove it, or put the list in [brackets]";
+  if (error.contains("anchor") || error.contains("alias"))
+    return "put quotes around a pattern that begins with *";
+  return "indent with plain spaces, not tabs, and put each key on a line of its own";
+}
+
+YAML::Node ParseYaml(std::string text, const std::string& origin) {
+  // YAML ends a line at a CR alone too, but yaml-cpp does not.
+  if (!text.contains('\n')) std::ranges::replace(text, '\r', '\n');
   try {
+    RefuseStrayComma(text);
     const std::vector<YAML::Node> documents = YAML::LoadAll(text);
     YAML::Node only;
     for (const YAML::Node& document : documents) {
@@ -50,11 +83,8 @@ YAML::Node ParseYaml(const std::string& text, const std::string& origin) {
   } catch (const YAML::DeepRecursion& error) {
     throw InputError("{}, line {}: nested too deeply", origin, error.mark.line + 1);
   } catch (const YAML::Exception& error) {
-    const bool alias = error.msg.contains("anchor") || error.msg.contains("alias");
-    throw InputError(
-        "{}, line {}: invalid YAML: {}{}", origin, error.mark.line + 1, error.msg,
-        alias ? "; put quotes around a pattern that begins with *"
-              : "; indent with plain spaces, not tabs, and put each key on a line of its own");
+    throw InputError("{}, line {}: invalid YAML: {}; {}", origin, error.mark.line + 1, error.msg,
+                     Advice(text, error.msg));
   }
 }
 

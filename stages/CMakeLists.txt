@@ -25,14 +25,17 @@ target_include_directories(quarry_formats SYSTEM PUBLIC ${GGML_INCLUDES})
 find_package(Parquet CONFIG REQUIRED)
 
 # Of ONNX Runtime it takes only the headers, and loads a newer library at run time.
+quarry_library(quarry_data
+  SOURCES calibrate/data_file.cc calibrate/documents.cc calibrate/parquet.cc calibrate/rows.cc
+          questions/layouts.cc
+  LINKS quarry_hub quarry_tokenizer Parquet::parquet_shared)
+
 quarry_program(quarry-stage
-  SOURCES adopt/adopt.cc calibrate/calibrate.cc calibrate/chats.cc calibrate/data_file.cc calibrate/documents.cc
-          calibrate/parquet.cc calibrate/rows.cc check/check.cc check/range.cc device.cc
+  SOURCES adopt/adopt.cc calibrate/calibrate.cc calibrate/chats.cc check/check.cc check/range.cc device.cc
           forward/eval.cc forward/forward.cc hidden.cc job_weights.cc main.cc onnx/export.cc onnx/join.cc
-          onnx/weights.cc pack/pack.cc questions/encoder.cc questions/forest.cc questions/layouts.cc
+          onnx/weights.cc pack/pack.cc questions/encoder.cc questions/forest.cc
           questions/passage.cc questions/questions.cc sample/sample.cc score/head.cc
           score/predict.cc score/runtime.cc score/score.cc sensitivity/sensitivity.cc
           summarize/statistics.cc summarize/summarize.cc table/export.cc table/join.cc
           tune/measure.cc tune/tune.cc
-  LINKS quarry_formats quarry_quant quarry_stage_host quarry_chat_template Parquet::parquet_shared
-        ${CMAKE_DL_LIBS})
+  LINKS quarry_formats quarry_quant quarry_stage_host quarry_chat_template quarry_data ${CMAKE_DL_LIBS})

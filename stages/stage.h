@@ -23,8 +23,17 @@ inline constexpr const char* kImportanceFile = "importance.safetensors";
 // File name -> where to read it.
 using Files = std::map<std::string, fs::path>;
 
+// The files of Hub data sets.
+class DataPieces {
+ public:
+  virtual ~DataPieces() = default;
+
+  // As ReadPiece of hub/dataset_pieces.h, through the coordinator. For the job's own thread.
+  virtual std::string SourcePiece(const std::string& digest, uint64_t offset) const = 0;
+};
+
 // All that a running job sees of the world.
-class JobContext : public Monitor {
+class JobContext : public Monitor, public DataPieces {
  public:
   // The stage's message from proto/tasks.proto.
   template <typename Task>
@@ -53,8 +62,6 @@ class JobContext : public Monitor {
 
   // Where the worker has put the outside files that the settings name, by digest.
   virtual std::map<std::string, std::string> source_paths() const = 0;
-  // As ReadPiece of hub/dataset_pieces.h, through the coordinator. For the job's own thread.
-  virtual std::string SourcePiece(const std::string& digest, uint64_t offset) const = 0;
 
   // That file of each part of an input that comes in parts, of which there may be none.
   std::vector<fs::path> Parts(const std::string& name, const std::string& file) const {

@@ -22,12 +22,20 @@ quarry_test(emulated_test SOURCES emulator/device.cc unit/device_test.cc
                           LINKS emulated_kernels quarry_quant PREFIX Emulated.
                           FILTER "Device.*:*Dense*:*Experts/refit0:*DeltaNet/gptq0")
 
+quarry_library(quarry_parsers SOURCES fuzz/parsers.cc
+                              LINKS quarry_chat_template quarry_coordinator quarry_data)
+if(QUARRY_SANITIZER STREQUAL address)
+  add_executable(fuzz fuzz/main.cc)
+  quarry_configure(fuzz PRIVATE "quarry_parsers;-fsanitize=fuzzer")
+  set_target_properties(fuzz PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endif()
+
 quarry_test(system_test
   SOURCES unit/base_test.cc unit/cluster_test.cc unit/durability_test.cc unit/formats_test.cc
           unit/history_test.cc unit/job_key_test.cc unit/knapsack_test.cc unit/ledger_test.cc
-          unit/publishing_test.cc unit/scheduler_test.cc
+          unit/parsers_test.cc unit/publishing_test.cc unit/scheduler_test.cc
           unit/service_test.cc unit/sharing_test.cc
-  LINKS quarry_coordinator quarry_simulation)
+  LINKS quarry_coordinator quarry_parsers quarry_simulation)
 set_source_files_properties(unit/history_test.cc PROPERTIES COMPILE_OPTIONS -O2
                                                             SKIP_PRECOMPILE_HEADERS ON)
 

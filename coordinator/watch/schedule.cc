@@ -64,6 +64,7 @@ const time_zone* FindZone(const std::string& name) {
   std::vector<std::string> names;
   for (const time_zone& zone : get_tzdb().zones) names.emplace_back(zone.name());
   for (const time_zone_link& link : get_tzdb().links) names.emplace_back(link.name());
+  if (std::ranges::contains(names, name)) return locate_zone(name);
   const std::string nearest = Nearest(name.substr(0, 100), names);
   if (Lower(nearest) == Lower(name)) return locate_zone(nearest);
   throw InputError(

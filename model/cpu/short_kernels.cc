@@ -73,8 +73,11 @@ struct RowSums {
         hn::Add(right, hn::WidenMulPairwiseAdd(Pairs(), own, hn::BitCast(shorts, right_weights)));
   }
 
-  Sums left = hn::Zero(Pairs());
-  Sums right = hn::Zero(Pairs());
+  // Clang would compile an implicit one for no target.
+  RowSums() : left(hn::Zero(Pairs())), right(left) {}
+
+  Sums left;
+  Sums right;
 };
 
 // `panel` is [pairs, kPanel], and `sums` [kShortRows, kPanel].

@@ -215,6 +215,7 @@ class Parser {
       if (attribute.empty()) {
         Assign(names, value, scope);
       } else if (const Value owner = scope.Get(names[0]); owner.kind() == Value::Kind::kNamespace) {
+        if (!value.is_data()) Unsupported("a namespace that is given another, or a function");
         Set(*owner.dict(), attribute, value);
       } else {
         throw Refusal("the template sets an attribute of what is no namespace");

@@ -47,16 +47,31 @@ void CheckLength(uint64_t length) {
 
 Value::Value(std::string text, Kind kind)
     : content_(std::make_shared<std::string>(std::move(text))), kind_(kind) {
-  CheckLength(this->text()->size());
+  CheckLength(bytes_ += this->text()->size());
 }
 
 Value::Value(List list, Kind kind)
     : content_(std::make_shared<List>(std::move(list))), kind_(kind) {
-  CheckLength(this->list()->size() * sizeof(Value));
+  for (const Value& item : *this->list()) Hold(item);
 }
 
 Value::Value(Dict dict, Kind kind)
-    : content_(std::make_shared<Dict>(std::move(dict))), kind_(kind) {}
+    : content_(std::make_shared<Dict>(std::move(dict))),
+      kind_(kind),
+      is_data_(kind != Kind::kNamespace) {
+  for (const auto& [key, item] : *this->dict()) {
+    Hold(key);
+    Hold(item);
+  }
+}
+
+void Value::Hold(const Value& item) {
+  constexpr int16_t kDeepest = 256;
+  if (item.depth_ == kDeepest) Unsupported("very deep values");
+  depth_ = std::max<int16_t>(depth_, item.depth_ + 1);
+  is_data_ &= item.is_data_;
+  CheckLength(bytes_ += item.bytes_);
+}
 
 Value Value::FromJson(const nlohmann::ordered_json& json) {
   if (json.is_string()) return json.get<std::string>();

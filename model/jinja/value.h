@@ -46,7 +46,8 @@ class Value {
   Value(std::string text, Kind kind = Kind::kPlain);
   Value(List list, Kind kind = Kind::kPlain);
   Value(Dict dict, Kind kind = Kind::kPlain);
-  Value(Function function) : content_(std::make_shared<Function>(std::move(function))) {}
+  Value(Function function)
+      : content_(std::make_shared<Function>(std::move(function))), is_data_(false) {}
 
   static Value FromJson(const nlohmann::ordered_json& json);
 
@@ -84,7 +85,13 @@ class Value {
 
   bool operator==(const Value& other) const;
 
+  // It neither is nor holds a namespace or a function, and so cannot lead back to its holder.
+  bool is_data() const { return is_data_; }
+
  private:
+  // Counts an item of this list or dict. A loop could build one too deep or too vast to print.
+  void Hold(const Value& item);
+
   template <typename T>
   T* Shared() const {
     const auto* own = std::get_if<std::shared_ptr<T>>(&content_);
@@ -95,6 +102,10 @@ class Value {
                std::shared_ptr<List>, std::shared_ptr<Dict>, std::shared_ptr<Function>>
       content_;
   Kind kind_ = Kind::kPlain;
+  bool is_data_ = true;
+  int16_t depth_ = 0;
+  // With an item counted as often as it is held.
+  uint64_t bytes_ = sizeof(Value);
 };
 
 struct Arguments {

@@ -3,22 +3,11 @@
 #include <ATen/ops/zeros.h>
 
 #include "quant/by_rows.h"
-#include "quant/solve/hessian.h"
 
 namespace quarry {
 namespace {
 
 constexpr int64_t kBandWeights = 1 << 24;
-
-class Unheard final : public Monitor {
- public:
-  void ReportProgress(double /*fraction*/, std::optional<double> /*loss*/) override {}
-  void Log(std::string_view /*line*/) override {}
-  void Note(std::string_view /*line*/) override {}
-  fs::path scratch() const override { return {}; }
-  std::optional<fs::path> saved_state() const override { return std::nullopt; }
-  void SaveStateIfDue(const std::function<void(const fs::path&)>& /*write*/) override {}
-};
 
 }  // namespace
 
@@ -65,11 +54,6 @@ std::vector<Grid> FitGrids(TuningProblem problem, int set, std::vector<Grid> gri
     grid = problem.grids.at(set);
   }
   return grids;
-}
-
-Factor QuietFactor(const at::Tensor& hessian, int64_t tokens) {
-  Unheard nobody;
-  return FactorFor("", hessian, tokens, /*group_size=*/0, nobody);
 }
 
 }  // namespace quarry

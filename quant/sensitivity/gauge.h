@@ -38,7 +38,4 @@ class Gauge {
 // whole row. None if one does not fit the set.
 std::vector<Grid> FitGrids(TuningProblem problem, int set, std::vector<Grid> grids);
 
-// As FactorFor, but without its notes, which would mislead: tuning sees more tokens.
-Factor QuietFactor(const at::Tensor& hessian, int64_t tokens);
-
 }  // namespace quarry

@@ -9,6 +9,7 @@
 #include "model/ends.h"
 #include "model/sizes.h"
 #include "quant/sensitivity/gauge.h"
+#include "quant/solve/hessian.h"
 
 namespace quarry {
 namespace {
@@ -41,7 +42,7 @@ class HeadStep {
     for (int64_t range = 0; range < ranges_; ++range) AddToSums(range);
     const std::vector<Grid> grids = FitGrids(step_.problem, 0, step_.grids);
     std::optional<Factor> factor;
-    if (step_.feedback && !grids.empty()) factor = QuietFactor(Hessian(), samples_ * tokens_);
+    if (step_.feedback && !grids.empty()) factor = DampedFactor(Hessian(), samples_ * tokens_);
     const at::Tensor back =
         at::zeros({step_.pass_back ? samples_ : 0, tokens_, a_.width}, ops_.options());
     std::vector<double> sums(grids.size());

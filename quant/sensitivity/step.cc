@@ -9,6 +9,7 @@
 #include "model/sizes.h"
 #include "quant/sensitivity/gauge.h"
 #include "quant/sensitivity/head.h"
+#include "quant/solve/hessian.h"
 
 namespace quarry {
 namespace {
@@ -54,7 +55,7 @@ class GaugedBlock {
       const std::vector<Grid> grids = FitGrids(problem_, set, step_.grids);
       if (grids.empty()) continue;
       std::optional<Factor> factor;
-      if (shown_ > 0) factor = QuietFactor(std::exchange(hessians_[set], {}), shown_);
+      if (shown_ > 0) factor = DampedFactor(std::exchange(hessians_[set], {}), shown_);
       const at::Tensor weight =
           LoadMatrix(block_.sets()[set], problem_.load, block_.ops().options(at::kBFloat16));
       gauges_.try_emplace(set, weight, grids, factor, *problem_.backend);

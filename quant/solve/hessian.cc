@@ -18,17 +18,24 @@ std::string WhySingular(const at::Tensor& hessian, int64_t tokens) {
   return 2 * twins > inputs ? "its input was the same for nearly every token" : "";
 }
 
+// The fewer the tokens for each input, the more of the sums is chance, which the solution must not
+// follow.
+double Damping(const at::Tensor& hessian, int64_t tokens) {
+  return std::max(0.01, 16 * static_cast<double>(hessian.size(0)) / static_cast<double>(tokens));
+}
+
 }  // namespace
+
+Factor DampedFactor(const at::Tensor& hessian, int64_t tokens, int64_t group_size) {
+  return {hessian, group_size, Damping(hessian, tokens)};
+}
 
 Factor FactorFor(const std::string& layer, const at::Tensor& hessian, int64_t tokens,
                  int64_t group_size, Monitor& monitor) {
-  // The fewer the tokens for each input, the more of the sums is chance, which the solution must
-  // not follow.
-  const double damping =
-      std::max(0.01, 16 * static_cast<double>(hessian.size(0)) / static_cast<double>(tokens));
-  Factor factor(hessian, group_size, damping);
+  Factor factor = DampedFactor(hessian, tokens, group_size);
   std::string why = WhySingular(hessian, tokens);
-  if (why.empty() && factor.damping() > damping) why = "it could not be factored at first";
+  if (why.empty() && factor.damping() > Damping(hessian, tokens))
+    why = "it could not be factored at first";
   if (!why.empty()) {
     monitor.Note(std::format("the Hessian of {} is singular, and was damped by {:.3g}: {}", layer,
                              factor.damping(), why));

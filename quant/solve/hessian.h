@@ -7,7 +7,10 @@
 
 namespace quarry {
 
-// Damps a layer's Hessian by how few `tokens` it has, and notes if they leave it singular.
+// Damps a layer's Hessian by how few `tokens` it has.
+Factor DampedFactor(const at::Tensor& hessian, int64_t tokens, int64_t group_size = 0);
+
+// The same, with a note if they leave it singular.
 Factor FactorFor(const std::string& layer, const at::Tensor& hessian, int64_t tokens,
                  int64_t group_size, Monitor& monitor);
 

@@ -65,11 +65,11 @@ class PiecedFile final : public arrow::io::RandomAccessFile {
 
 }  // namespace
 
-std::shared_ptr<arrow::io::RandomAccessFile> OpenDataFile(const JobContext& job,
+std::shared_ptr<arrow::io::RandomAccessFile> OpenDataFile(const DataPieces& pieces,
                                                           const proto::SourceFile& file) {
   if (IsReadInPieces(file)) {
     return std::make_shared<PiecedFile>(
-        file.size(), [&](int64_t offset) { return job.SourcePiece(file.digest(), offset); });
+        file.size(), [&](int64_t offset) { return pieces.SourcePiece(file.digest(), offset); });
   }
   const auto local = std::make_shared<File>(File::Open(CheckedPath(file)));
   return std::make_shared<PiecedFile>(file.size(), [local, size = file.size()](int64_t offset) {

@@ -12,7 +12,7 @@
 namespace quarry {
 
 // A local or Hub file of the job, for Arrow to read on the job's own thread.
-std::shared_ptr<arrow::io::RandomAccessFile> OpenDataFile(const JobContext& job,
+std::shared_ptr<arrow::io::RandomAccessFile> OpenDataFile(const DataPieces& pieces,
                                                           const proto::SourceFile& file);
 
 // Says that the file is not a sound one of its `kind`.

@@ -15,10 +15,10 @@ using Names = std::vector<std::string>;
 constexpr size_t kFirstTextBytes = 1 << 18;
 
 // The file is one document, with its line ends made LF.
-void ReadText(const JobContext& job, const DocumentFile& input, const DocumentSink& sink) {
+void ReadText(const DataPieces& pieces, const DocumentFile& input, const DocumentSink& sink) {
   std::string text;
   size_t next_try = kFirstTextBytes;
-  const bool wanted = ReadLines(job, input.file, [&](std::string& line, bool ended, int64_t) {
+  const bool wanted = ReadLines(pieces, input.file, [&](std::string& line, bool ended, int64_t) {
     std::ranges::replace(line, '\r', '\n');
     text += line;
     if (ended) text += '\n';
@@ -97,10 +97,11 @@ bool Deliver(const Row& row, const std::string& column, const std::string& place
 
 }  // namespace
 
-int64_t ReadDocuments(const JobContext& job, const DocumentFile& input, const DocumentSink& sink) {
+int64_t ReadDocuments(const DataPieces& pieces, const DocumentFile& input,
+                      const DocumentSink& sink) {
   const DataKind::Format format = KindOfData(input.file.name()).format;
   if (format < DataKind::kJson) {
-    if (input.skipped_rows == 0) ReadText(job, input, sink);
+    if (input.skipped_rows == 0) ReadText(pieces, input, sink);
     return 1;
   }
   Names columns = {"input_ids", "text"};
@@ -125,7 +126,7 @@ int64_t ReadDocuments(const JobContext& job, const DocumentFile& input, const Do
       throw NoColumn(place, input.column, all);
     return true;
   };
-  ReadRows(job, input.file, take, choose);
+  ReadRows(pieces, input.file, take, choose);
   return number;
 }
 

@@ -32,6 +32,7 @@ struct DocumentFile {
 
 // Reads as much as `sink` wants, and returns the number of the last row that it was given. Texts
 // are parted by a blank line. Faults are InputErrors.
-int64_t ReadDocuments(const JobContext& job, const DocumentFile& input, const DocumentSink& sink);
+int64_t ReadDocuments(const DataPieces& pieces, const DocumentFile& input,
+                      const DocumentSink& sink);
 
 }  // namespace quarry

@@ -105,7 +105,7 @@ std::vector<int> ChooseLeaves(const parquet::SchemaDescriptor& schema,
   return leaves;
 }
 
-std::unique_ptr<parquet::arrow::FileReader> Open(const JobContext& job,
+std::unique_ptr<parquet::arrow::FileReader> Open(const DataPieces& pieces,
                                                  const proto::SourceFile& file) {
   // A page at a time: a row group can be a whole file.
   parquet::ReaderProperties pages;
@@ -118,16 +118,16 @@ std::unique_ptr<parquet::arrow::FileReader> Open(const JobContext& job,
   PARQUET_ASSIGN_OR_THROW(
       auto reader, parquet::arrow::FileReader::Make(
                        arrow::system_memory_pool(),
-                       parquet::ParquetFileReader::Open(OpenDataFile(job, file), pages), rows));
+                       parquet::ParquetFileReader::Open(OpenDataFile(pieces, file), pages), rows));
   return reader;
 }
 
 }  // namespace
 
-bool ReadParquetRows(const JobContext& job, const proto::SourceFile& file, const TakeRow& take,
+bool ReadParquetRows(const DataPieces& pieces, const proto::SourceFile& file, const TakeRow& take,
                      const ChooseColumns& choose) {
   try {
-    const auto reader = Open(job, file);
+    const auto reader = Open(pieces, file);
     const std::vector<int> leaves =
         ChooseLeaves(*reader->parquet_reader()->metadata()->schema(), choose);
     int64_t number = 0;

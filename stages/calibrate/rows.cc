@@ -20,8 +20,8 @@ constexpr std::string_view kSpace = " \t\r\n";
 // A file's content, unpacked and without a byte-order mark.
 class Stream {
  public:
-  Stream(const JobContext& job, const proto::SourceFile& file) : file_(file) {
-    input_ = OpenDataFile(job, file);
+  Stream(const DataPieces& pieces, const proto::SourceFile& file) : file_(file) {
+    input_ = OpenDataFile(pieces, file);
     const DataKind::Compression compression = KindOfData(name()).compression;
     if (compression != DataKind::kNone) {
       codec_ = Checked(arrow::util::Codec::Create(
@@ -99,11 +99,13 @@ bool ForEachLine(Stream& stream, const TakeLine& take) {
 
 Row ParseRow(const std::string& text, const std::string& place) {
   Row row = ParseJson(text, place);
-  if (!row.is_object()) {
-    throw InputError(R"({} is not a JSON object; write one to a line, such as {{"text": "..."}})",
-                     place);
-  }
-  return row;
+  if (row.is_object()) return row;
+  const std::string_view advice =
+      text.contains("}\r{")          ? "end each line with LF, not with CR alone"
+      : text.starts_with("```")      ? "remove the lines of ``` that came with it"
+      : !Trim(text).starts_with('{') ? R"(write one to a line, such as {"text": "..."})"
+                                     : "write each on one line, with no comma after a last item";
+  throw InputError("{} is not a JSON object; {}", place, advice);
 }
 
 // Finds the comma or bracket after an element of an array.
@@ -152,17 +154,17 @@ Row ParseJson(std::string_view text, const std::string& place) {
   return Row::parse(text, nullptr, /*allow_exceptions=*/false);
 }
 
-bool ReadLines(const JobContext& job, const proto::SourceFile& file, const TakeLine& take) {
-  Stream stream(job, file);
+bool ReadLines(const DataPieces& pieces, const proto::SourceFile& file, const TakeLine& take) {
+  Stream stream(pieces, file);
   return ForEachLine(stream, take);
 }
 
-bool ReadRows(const JobContext& job, const proto::SourceFile& file, const TakeRow& take,
+bool ReadRows(const DataPieces& pieces, const proto::SourceFile& file, const TakeRow& take,
               const ChooseColumns& choose) {
   const std::string& name = file.name();
   const DataKind::Format format = KindOfData(name).format;
-  if (format == DataKind::kParquet) return ReadParquetRows(job, file, take, choose);
-  Stream stream(job, file);
+  if (format == DataKind::kParquet) return ReadParquetRows(pieces, file, take, choose);
+  Stream stream(pieces, file);
   const std::string_view start = stream.Ahead();
   const size_t first = start.find_first_not_of(kSpace);
   if (format == DataKind::kJson && first < start.size() && start[first] == '[')

@@ -23,7 +23,7 @@ using ChooseColumns = std::function<std::vector<std::string>(const std::vector<s
 
 // Each row is an object: of Parquet, of JSONL or of a JSON array. Of any other file it is
 // {"text": LINE}.
-bool ReadRows(const JobContext& job, const proto::SourceFile& file, const TakeRow& take,
+bool ReadRows(const DataPieces& pieces, const proto::SourceFile& file, const TakeRow& take,
               const ChooseColumns& choose = nullptr);
 
 // For JSON inside a row. `is_discarded()` if the text is none.
@@ -31,6 +31,6 @@ Row ParseJson(std::string_view text, const std::string& place);
 
 // Valid UTF-8, without a byte-order mark, and without the LF or CRLF that `ended` tells of.
 using TakeLine = std::function<bool(std::string& line, bool ended, int64_t number)>;
-bool ReadLines(const JobContext& job, const proto::SourceFile& file, const TakeLine& take);
+bool ReadLines(const DataPieces& pieces, const proto::SourceFile& file, const TakeLine& take);
 
 }  // namespace quarry

@@ -76,10 +76,6 @@ class Writer {
     }
   }
 
-  static std::span<const std::byte> Bytes(const at::Tensor& tensor) {
-    return {static_cast<const std::byte*>(tensor.const_data_ptr()), tensor.nbytes()};
-  }
-
   void Append(const at::Tensor& values) {
     file_.Write(offset_, Bytes(values.contiguous()));
     offset_ += values.nbytes();

@@ -9,6 +9,11 @@ from models import make_model
 from bench.judge import wikitext
 
 
+def pytest_collection_modifyitems(items):
+    """Files are handed out in order, and this one takes a third of the time."""
+    items.sort(key=lambda item: item.path.name != "test_judges.py")
+
+
 @pytest.fixture
 def quarry(tmp_path):
     runner = Quarry(tmp_path)

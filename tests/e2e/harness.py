@@ -12,7 +12,7 @@ import yaml
 
 from bench.judge import ROOT
 
-QUARRY = ROOT / "build/bin/quarry"
+QUARRY = ROOT / os.environ.get("QUARRY_TEST_PROGRAM", "build/bin/quarry")
 PROBE = ROOT / "build/tests/probe"
 HUB_PROBE = ROOT / "build/tests/hub_probe"
 LLAMA_PROBE = ROOT / "build/tests/llama_probe"
@@ -60,8 +60,15 @@ class Quarry:
     def write(self, recipe):
         self.recipe.write_text(yaml.safe_dump(json.loads(json.dumps(recipe, default=str))))
 
+    def command(self, words, under):
+        """Tests run side by side, where a second thread would only wait for a core."""
+        words = list(map(str, words))
+        if words[0] in ("run", "eval", "compare") and "--threads" not in " ".join(words):
+            words.insert(1, "--threads=1")
+        return [*map(str, under), self.program, *words]
+
     def __call__(self, *words, status=0, timeout=300):
-        command = [*self.under, self.program, *map(str, words)]
+        command = self.command(words, self.under)
         result = subprocess.run(
             command, env=self.env, cwd=self.folder, capture_output=True, text=True, timeout=timeout
         )
@@ -72,7 +79,7 @@ class Quarry:
         """In the background, under a command if one is given. Its output is in the file `.log`."""
         log = self.folder / f"process-{len(self.started)}.log"
         with log.open("w") as output:
-            command = [*map(str, under), self.program, *map(str, words)]
+            command = self.command(words, under)
             process = psutil.Popen(
                 command, env=self.env | variables, cwd=self.folder, stdout=output, stderr=output
             )

@@ -130,6 +130,7 @@ def test_damaged_shards_cost_nothing_that_was_computed(quarry, recipe, tmp_path)
         ("a.txt", "fine\ncafé".encode("latin-1"), ["line 2", "UTF-8"]),
         ("a.txt", "wide".encode("utf-16"), ["line 1", "UTF-8"]),
         ("a.jsonl", b'{"text": "a"}\n{"text": \n', ["line 2", "JSON object"]),
+        ("a.jsonl", b'{"text": "a"}\r{"text": "b"}\r', ["line 1", "CR alone"]),
         ("a.jsonl", b'{"body": "a"}\n', ["line 1", "'text'", "'input_ids'"]),
         ("a.jsonl", b'{"input_ids": [1, 99999]}\n', ["line 1", "99999"]),
         ("a.parquet", b"not parquet", ["Parquet"]),

@@ -119,6 +119,8 @@ def test_templates_are_followed_as_in_transformers(tmp_path):
 
 
 def test_what_cannot_be_followed_is_an_error(tmp_path):
+    loop = "{%% for i in range(99999) %%}{%% set n.x = %s %%}{%% endfor %%}"
+    growing = "{%% set n = namespace(x=1) %%}" + loop + "{{ n.x }}"
     table = {
         "{{ 'a' | wordwrap }}": "the filter 'wordwrap'",
         "{{ 'a'.title() }}": "the method 'title'",
@@ -129,6 +131,9 @@ def test_what_cannot_be_followed_is_an_error(tmp_path):
         "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}": "does not come to an end",
         "{{ 'ab' * 9999999999 }}": "too much",
         "": "no chat template",
+        growing % "[n.x]": "very deep values",
+        growing % "[n.x, n.x]": "too much",
+        growing % "[n]": "given another",
     }
     cases = [{"files": with_template(text), "messages": chat("Hi")} for text in table]
     for found, words in zip(probe("chats", cases, tmp_path), table.values(), strict=True):

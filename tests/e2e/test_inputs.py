@@ -94,8 +94,13 @@ calibration: {{data: ~/{text.name}, samples: "16", tokens: 64}}
 outputs: auto_round
 eval: off
 """
-    quarry.recipe.write_text(loose, encoding="utf-8-sig", newline="\r\n")
-    assert quarry.plan() == expected
+    for newline in ("\r\n", "\r"):
+        quarry.recipe.write_text(loose, encoding="utf-8-sig", newline=newline)
+        assert quarry.plan() == expected
+    quarry.recipe.write_text(f"```yaml\n{loose}```\n")
+    assert "lines of ```" in quarry.refusal(command="plan")
+    quarry.recipe.write_text(loose.replace("model: ", "model:\u00a0"))
+    assert "no-break spaces" in quarry.refusal(command="plan")
 
 
 def test_the_plan_shows_each_decision(quarry, tmp_path):
