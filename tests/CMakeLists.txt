@@ -36,6 +36,13 @@ quarry_test(system_test
           unit/parsers_test.cc unit/publishing_test.cc unit/scheduler_test.cc
           unit/service_test.cc unit/sharing_test.cc
   LINKS quarry_coordinator quarry_parsers quarry_simulation)
+if(QUARRY_SANITIZER STREQUAL thread)
+  add_library(tsan_locks OBJECT tsan_locks.cc)
+  quarry_configure(tsan_locks PRIVATE quarry_proto)
+  foreach(program quarry system_test)
+    target_link_libraries(${program} PRIVATE tsan_locks)
+  endforeach()
+endif()
 set_source_files_properties(unit/history_test.cc PROPERTIES COMPILE_OPTIONS -O2
                                                             SKIP_PRECOMPILE_HEADERS ON)
 

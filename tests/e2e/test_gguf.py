@@ -106,7 +106,7 @@ def test_eval_scores_what_llama_cpp_runs(quarry, text, variant):
 @pytest.mark.parametrize(
     ("variant", "settings"),
     [
-        ("llama", {"num_hidden_layers": 9, "hidden_size": 256, "intermediate_size": 96}),
+        ("llama", {"num_hidden_layers": 9, "hidden_size": 256, "intermediate_size": 320}),
         ("mixtral", {"num_local_experts": 8, "hidden_size": 256, "tie_word_embeddings": True}),
         ("qwen3_5_text", {"hidden_size": 256}),
     ],

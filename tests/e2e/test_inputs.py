@@ -65,6 +65,18 @@ def test_every_document_counts_in_jsonl_and_parquet(quarry, recipe, tmp_path):
     assert weights(quarry, changed) != expected
 
 
+def test_a_long_and_a_short_sample_both_count(quarry, recipe, text, tmp_path):
+    calibration = {"samples": 10, "tokens": 43}
+    quarry.write(recipe | {"quantize": {"method": "gptq"}, "calibration": calibration})
+    ids = tokenizer("qwen").encode(text.read_text()).ids
+    long, short = ids[:400], ids[400:430]
+    results = {
+        weights(quarry, write_rows(tmp_path / "ids.jsonl", "input_ids", rows))
+        for rows in ([long, short], [long[::-1], short], [long, short[::-1]])
+    }
+    assert len(results) == 3
+
+
 def test_windows_begin_with_the_tokenizers_bos(quarry, recipe, own_model, text, tmp_path):
     tokenizer("llama3").save(str(own_model / "tokenizer.json"))
     quarry.write(recipe | {"model": own_model})
