@@ -129,6 +129,9 @@ void PlanPublishing(std::vector<ResolvedOutput>& outputs, SourceModel& model, Jo
                     const proto::Plan& plan) {
   const proto::Recipe& recipe = plan.recipe();
   if (recipe.skip_eval()) return;
+  const auto has_mtp = [](const ResolvedOutput& output) { return output.scope.has_mtp; };
+  if (recipe.eval().gate().has_min_draft_acceptance() && std::ranges::none_of(outputs, has_mtp))
+    throw InputError("eval.gate.min_draft_acceptance needs an output with the MTP head; remove it");
   for (ResolvedOutput& output : outputs) {
     proto::Gate& gate = *output.planned.mutable_gate() = recipe.eval().gate();
     if (!output.scope.has_mtp) gate.clear_min_draft_acceptance();

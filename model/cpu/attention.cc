@@ -290,7 +290,19 @@ at::Tensor AttentionInShorts(const at::Tensor& qkv, const Heads& heads) {
   if (heads.tokens - heads.FirstSeen(heads.tokens - 1) < 2 * kShortDepth)
     return TiledAttention(qkv.detach(), heads);
   const Attention attention(qkv.detach(), heads);
-  ParallelFor(attention.tasks(), [&](int64_t task) { Task(attention, task).ForwardInShorts(); });
+  const at::Tensor lengths = qkv.detach()
+                                 .view({-1, heads.tokens, qkv.size(1) / heads.width, heads.width})
+                                 .norm(2, 3)
+                                 .amax(1);
+  const at::Tensor queries = lengths.narrow(1, 0, heads.queries).unflatten(1, {heads.keys, -1});
+  const at::Tensor scores = queries.amax(2).mul(lengths.narrow(1, heads.queries, heads.keys));
+  // A score is off by about a 100,000th of the most that its query and key could give. Large
+  // biases, as Qwen2.5 has, would make that matter.
+  const double most = 500 * std::sqrt(static_cast<double>(heads.width));
+  ParallelFor(attention.tasks(), [&, score = scores.const_data_ptr<float>()](int64_t index) {
+    Task task(attention, index);
+    score[index / kShares] < most ? task.ForwardInShorts() : task.Forward();
+  });
   return attention.output;
 }
 

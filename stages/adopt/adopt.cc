@@ -22,7 +22,11 @@ void CheckModel(const PackedModel& model, Architecture a, Monitor& monitor) {
   if (model.tensors().empty())
     throw InputError(
         "a graph that another tool wrote is scored only if it is for the CPU, and on no tasks");
-  a.tied = !model.tensors().contains(a.head_layer + ".weight") && !model.Unpack(a.head_layer);
+  const bool tied =
+      !model.tensors().contains(a.head_layer + ".weight") && !model.Unpack(a.head_layer);
+  if (tied && !a.tied)
+    monitor.Note("a folder has no head, though the source has; its embedding is scored as one");
+  a.tied = tied;
   for (const auto& [name, shape] : ModelTensors(a)) {
     monitor.ReportProgress(1, std::nullopt);
     if (name.starts_with("mtp.")) continue;

@@ -138,10 +138,11 @@ def standard_error(values):
 
 
 def test_text_scores_and_their_errors_are_those_of_transformers(quarry, text):
-    # Wide enough for integer products, and in two parts.
-    model = make_model(quarry.folder / "model", hidden_size=512, num_hidden_layers=2)
-    found = evaluate(quarry, model, text, samples=36, tokens=256)["compressed_tensors"]
-    windows = held_out(36, 256, skipped=0)
+    # Wide and long enough for integer products, and in two parts.
+    shape = {"hidden_size": 512, "num_hidden_layers": 2, "max_position_embeddings": 400}
+    model = make_model(quarry.folder / "model", **shape)
+    found = evaluate(quarry, model, text, samples=36, tokens=400)["compressed_tensors"]
+    windows = held_out(36, 400, skipped=0)
     source, own = (
         torch.stack(list(judge.predict(folder, windows)))
         for folder in (model, quarry.out / "compressed_tensors")
@@ -195,6 +196,8 @@ def test_every_format_answers_questions_and_drafts(quarry, text):
         assert report[name]["draft_acceptance"] == pytest.approx(expected.mean(), abs=0.1)
     assert len({report[name]["draft_acceptance"] for name in (*checkpoints, "Q4_0", "F32")}) > 1
     assert "draft_acceptance" not in report["q4f16_1"]
+    unchecked = "--set=outputs=mlc", "--set=eval.gate.min_draft_acceptance=0.9"
+    assert "an output with the MTP head" in quarry.refusal(*unchecked, command="plan")
     for output in report["outputs"]:
         assert output["eval"]["tasks"]["piqa"]["questions"] == 40
         assert output["eval"]["tasks"]["piqa"]["flips"] < 0.2

@@ -163,6 +163,10 @@ def test_a_refusal_names_its_cause(quarry, evaluate, source, tmp_path):
     assert "awq packing 'gemv'" in refusal("awq", version="GEMV")
     assert "data type 'mx_fp'" in refusal("auto_round", data_type="mx_fp")
     assert "no transforms" in refusal("compressed_tensors", transform_config={"config_groups": 1})
+    assert "a rotation, and" in refusal("gptq", rotation="hadamard")
+    assert "a rotation_config, and" in refusal("auto_round", rotation_config={"block_size": 32})
+    seven = {"a": {"weights": {"num_bits": 7}}}
+    assert "7 bits" in refusal("compressed_tensors", config_groups=seven)
     edit_tensors(quarry.out / "gptq", lambda own: own.pop("model.layers.1.mlp.up_proj.qzeros"))
     assert "lacks model.layers.1.mlp.up_proj.qzeros" in refusal("gptq")
     edit_json(quarry.out / "mlc/mlc-chat-config.json", quantization="q4f16_0")

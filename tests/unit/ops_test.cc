@@ -83,6 +83,16 @@ TEST_P(Fused, AttentionInShortsIsMoreExactThanInBfloats) {
   }
 }
 
+TEST_P(Fused, AttentionInShortsSurvivesLargeBiases) {
+  const Heads heads{4, 2, 64, 400};
+  const at::Tensor x = at::randn({2 * heads.tokens, 8, heads.width});
+  // In the second sample, for the first key and its queries.
+  x.slice(0, heads.tokens).select(2, 7).select(1, 4).add_(400);
+  x.slice(0, heads.tokens).select(2, 9).slice(1, 0, 2).add_(200);
+  const at::Tensor rows = x.flatten(1);
+  EXPECT_LT(RelativeError(AttentionInShorts(rows, heads), PlainOps().Attend(rows, heads)), 3e-4);
+}
+
 TEST_P(Fused, RotateWithAndWithoutHeadNorms) {
   const Heads heads{.queries = 4, .keys = 2, .width = 38, .tokens = 5};
   const at::Tensor angles = at::randn({5, 19});

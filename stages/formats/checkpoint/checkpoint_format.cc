@@ -199,6 +199,14 @@ std::optional<FoundFolder> CheckpointFormat::Recognize(const ModelFolder& folder
   if (!config.value("quantization_config", json()).is_object() ||
       !Owns(config["quantization_config"], notes))
     return std::nullopt;
+  // compressed-tensors', GPTQModel's and auto-round's.
+  const json& own = config["quantization_config"];
+  for (const char* key : {"transform_config", "rotation", "rotation_config", "spinquant_config"}) {
+    for (const json& section : {own, own.value("meta", json())}) {
+      if (section.contains(key) && !section[key].empty())
+        throw InputError("it has a {}, and Quarry applies no transforms", key);
+    }
+  }
   FoundFolder found{{"config.json"}};
   std::ranges::copy_if(folder.names, std::back_inserter(found.files), [](const std::string& name) {
     return !name.contains('/') &&

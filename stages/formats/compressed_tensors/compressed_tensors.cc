@@ -77,8 +77,6 @@ class CompressedTensors final : public CheckpointFormat {
  private:
   bool Owns(const nlohmann::json& config, std::set<std::string>& notes) const override {
     if (config.value("quant_method", "") != "compressed-tensors") return false;
-    if (!config.value("transform_config", json()).empty())
-      throw InputError("it has a transform_config, and Quarry applies no transforms");
     if (config.value("sparsity_config", json()).is_object()) {
       RequireVariant("sparse packing", config["sparsity_config"].value("format", "dense"),
                      {"dense"});
@@ -90,6 +88,9 @@ class CompressedTensors final : public CheckpointFormat {
       RequireVariant("compressed-tensors packing", own.value("format", ""),
                      {"pack-quantized", "int-quantized", "float-quantized", "naive-quantized",
                       "mxfp4-pack-quantized", "mxfp8-quantized", "nvfp4-pack-quantized"});
+      // Its words alone do not tell seven bits from eight.
+      if (group.value("/weights/num_bits"_json_pointer, 8) == 7)
+        throw InputError("it has codes of 7 bits, and Quarry reads 2, 3, 4 or 8 bits");
       if (!group.value("input_activations", json()).is_null())
         notes.insert("a folder also quantizes activations, but only its weights are scored");
     }

@@ -102,6 +102,8 @@ class Compressed final : public Layout {
     if (scales == nullptr) return std::nullopt;
     QuantizedLayer layer = ReadCodes(tensors, name);
     Grid& grid = layer.grid;
+    if (scales->type.shape.size() != 2 && scales->type.elements() != 1)
+      throw InputError("the scales of {} could be for its rows or its columns", name);
     // Other tools share a scale among rows, or among all weights.
     const int64_t bands = scales->type.shape.size() == 2 ? scales->type.shape[0] : 1;
     const int64_t band = tiling.Size(layer.outputs, bands);
