@@ -20,7 +20,7 @@ from bench.shapes import write_shape
 
 QUARRY = ROOT / "build/bin/quarry"
 # Changes to a Llama. The odd one's sizes are primes times 32.
-RANDOM = {
+RANDOM: dict[str, dict[str, Any]] = {
     "tiny": {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 2},
     "odd": {"hidden_size": 416, "intermediate_size": 1184, "num_attention_heads": 13},
 }
