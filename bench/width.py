@@ -35,7 +35,11 @@ def write_model(folder: Path, name: str) -> Path:
     if name == "smollm2":
         inputs.write_model(folder, name, 4)
         return folder
-    same = {"num_key_value_heads": 1, "head_dim": 32, "max_position_embeddings": 2048}
+    same: dict[str, Any] = {
+        "num_key_value_heads": 1,
+        "head_dim": 32,
+        "max_position_embeddings": 2048,
+    }
     blocks = 2 if name == "tiny" else 5
     write_shape(folder, "llama-1b", num_hidden_layers=blocks, **RANDOM[name] | same)
     for file in smollm2().glob("tokenizer*.json"):
