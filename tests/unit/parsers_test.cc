@@ -38,8 +38,8 @@ TEST(Parsers, AcceptTheirSeeds) {
 }
 
 TEST(Parsers, AcceptOrRefuseTheirSeedsWithPartsMoved) {
-  std::mt19937 random(0);
   for (const Parser& parser : AllParsers()) {
+    std::mt19937 random(parser.name.size());
     int refused = 0;
     for (int round = 0; round < 200; ++round) {
       std::string bytes = parser.seeds[random() % parser.seeds.size()];
