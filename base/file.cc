@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <format>
@@ -75,7 +76,12 @@ void File::WriteFrom(uint64_t offset, const File& other) const {
   for (off_t from = 0, to = static_cast<off_t>(offset); from < size;) {
     const ssize_t count = TEMP_FAILURE_RETRY(
         copy_file_range(other.descriptor_, &from, descriptor_, &to, size - from, 0));
-    if (count <= 0) Fail("write", path_, count == 0 ? ENODATA : errno);
+    if (count > 0) continue;
+    // The kernel does not copy between file systems, nor within every kind. A real fault recurs.
+    const std::string chunk = other.ReadString(from, std::min<off_t>(size - from, 1 << 20));
+    Write(to, std::as_bytes(std::span(chunk)));
+    from += std::ssize(chunk);
+    to += std::ssize(chunk);
   }
 }
 

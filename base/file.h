@@ -28,7 +28,7 @@ class File {
   void Read(uint64_t offset, std::span<std::byte> bytes) const;
   std::string ReadString(uint64_t offset, uint64_t count) const;
   void Write(uint64_t offset, std::span<const std::byte> bytes) const;
-  // Writes all of `other` from `offset` on, without taking it through this process.
+  // Writes all of `other` from `offset` on; where the kernel can, not through this process.
   void WriteFrom(uint64_t offset, const File& other) const;
   void Sync() const;
 

@@ -5,14 +5,14 @@
 
 #include "base/error.h"
 #include "base/interrupt.h"
-#include "base/threads.h"
 #include "cli/deliver.h"
 #include "cli/plan_view.h"
 #include "cli/run_view.h"
+#include "cli/session.h"
 #include "cli/table.h"
 #include "cli/upload.h"
 #include "cli/watch_view.h"
-#include "coordinator/gate.h"
+#include "cli/worker_pool.h"
 #include "coordinator/plan/planner.h"
 #include "coordinator/report.h"
 #include "recipe/recipe.h"
@@ -22,20 +22,6 @@ namespace {
 
 using proto::RunStatus;
 using std::chrono::milliseconds;
-
-// Passes each batch of news to `show`, across restarts of the coordinator, until the run ends.
-RunStatus WatchToEnd(Client& client, const std::string& id,
-                     const std::function<void(const proto::WatchReply&)>& show) {
-  proto::WatchReply news;
-  for (uint64_t lines = 0;; lines += news.log_size()) {
-    if (Interrupted() != 0 ||
-        !Persist([&] { news = client.Watch(id, lines, milliseconds(200)); })) {
-      throw Interruption();
-    }
-    show(news);
-    if (HasEnded(news.status())) return news.status();
-  }
-}
 
 proto::SubmitRequest Request(const std::string& id, const Arguments& arguments) {
   proto::SubmitRequest request;
@@ -64,44 +50,6 @@ void PrintStatus(const RunStatus& status, const Arguments& arguments) {
 }
 
 }  // namespace
-
-int ThreadsPerWorker(const Arguments& arguments) {
-  if (arguments.threads > 0) return arguments.threads;
-  return std::max(1, Cores() / std::max(1, arguments.workers));
-}
-
-RunStatus Follow(Client& client, const std::string& id, const std::function<void()>& between) {
-  ProgressView view;
-  return WatchToEnd(client, id, [&](const proto::WatchReply& news) {
-    view.Show(news);
-    if (between) between();
-  });
-}
-
-RunStatus FollowAnywhere(Client& client, Coordinator* own, const std::string& id,
-                         const Arguments& arguments) {
-  if (own == nullptr) return Follow(client, id);
-  CatchInterrupts();
-  return FollowWithWorkers(client, *own, id, arguments);
-}
-
-void RequireDone(const RunStatus& status) {
-  if (status.state() == RunStatus::DONE) return;
-  if (status.invalid_input()) throw InputError("{}", status.error());
-  if (!status.error().empty() && status.error() == GateFailures(status))
-    throw GateFailure(status.error());
-  if (status.state() == RunStatus::FAILED) throw std::runtime_error(status.error());
-  throw std::runtime_error(
-      std::format("run {} {}", status.id(),
-                  status.state() == RunStatus::RUNNING ? "has not finished yet" : "was cancelled"));
-}
-
-int ShowResult(const RunStatus& status, const fs::path& folder, const Arguments& arguments) {
-  if (arguments.json) std::cout << ReportJson(status);
-  if (!arguments.json && !status.outputs().empty()) std::cout << ResultText(status, folder);
-  RequireDone(status);
-  return 0;
-}
 
 int PlanCommand(const Arguments& arguments) {
   const proto::Plan plan = MakePlan(LoadRecipe(arguments.recipe, arguments.settings), std::nullopt);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <string>
 #include <vector>
 
@@ -94,39 +93,5 @@ int HealthCommand(const Arguments& arguments);
 int GcCommand(const Arguments& arguments);
 int BackupCommand(const Arguments& arguments);
 int RestoreCommand(const Arguments& arguments);
-
-// Shared by the commands above.
-
-// Waits for a process that was just killed, and with `queues` for another `quarry run` too. An
-// InputError if a coordinator has the home.
-File LockHome(const Home& home, bool queues);
-// For a coordinator that serves one command, with the home locked.
-CoordinatorOptions PrivateCoordinator();
-// If it serves one, says where its dashboard is, and where to find the token.
-void AnnounceDashboard(const Coordinator& coordinator, const Home& home);
-
-// With the coordinator that is named or running, or else a private one, which is then passed too.
-void WithCoordinator(const Arguments& arguments,
-                     const std::function<void(Client&, Coordinator* own)>& use);
-
-int ThreadsPerWorker(const Arguments& arguments);
-
-// Shows a run's progress until it ends, calling `between` at every turn. Throws Interruption.
-proto::RunStatus Follow(Client& client, const std::string& id,
-                        const std::function<void()>& between = nullptr);
-
-// Follows it with workers of this process's own.
-proto::RunStatus FollowWithWorkers(Client& client, Coordinator& coordinator, const std::string& id,
-                                   const Arguments& arguments);
-
-// With those if the coordinator is this process's `own`, which is null otherwise.
-proto::RunStatus FollowAnywhere(Client& client, Coordinator* own, const std::string& id,
-                                const Arguments& arguments);
-
-// Throws a run's error, unless it is done.
-void RequireDone(const proto::RunStatus& status);
-
-// Prints the outputs that a run has, which may be in `folder`. Then as RequireDone.
-int ShowResult(const proto::RunStatus& status, const fs::path& folder, const Arguments& arguments);
 
 }  // namespace quarry

@@ -11,8 +11,10 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/session.h"
 #include "cli/table.h"
 #include "cli/upload.h"
+#include "cli/worker_pool.h"
 #include "coordinator/report.h"
 #include "recipe/recipe.h"
 

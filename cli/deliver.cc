@@ -123,6 +123,7 @@ void KeepUsersFiles(const fs::path& from, const Manifest& ours, const fs::path& 
     if (ours.contains(name) || fs::is_directory(entry.symlink_status())) continue;
     fs::create_directories((to / name).parent_path());
     fs::copy(entry, to / name, fs::copy_options::copy_symlinks);
+    if (!entry.is_symlink()) File::Open(to / name).Sync();
   }
 }
 
@@ -141,11 +142,28 @@ void SetEditsAside(const fs::path& from, const Manifest& ours, const fs::path& t
   }
 }
 
+// Exchanging leaves no moment without the folder, but not every file system can. Then the former
+// one waits at `aside`.
+void ReplaceFolder(const fs::path& target, const fs::path& fresh, const fs::path& aside) {
+  File::Open(fresh).Sync();
+  if (fs::exists(target) &&
+      renameat2(AT_FDCWD, fresh.c_str(), AT_FDCWD, target.c_str(), RENAME_EXCHANGE) == 0) {
+    return File::Open(target.parent_path()).Sync();
+  }
+  if (fs::exists(target)) fs::rename(target, aside);
+  RenameDurably(fresh, target);
+  fs::remove_all(aside);
+}
+
 void DeliverOutput(const Origin& origin, const proto::FinishedOutput& output,
                    const fs::path& folder, const std::string& run) {
   CheckDestination(folder, output.name());
   const fs::path target = folder / output.name();
   const fs::path manifest = ManifestPath(folder, output.name());
+  // After a kill, it may hold the only copies of the user's files.
+  const fs::path aside = Bookkeeping(folder) / (output.name() + ".old");
+  if (fs::exists(aside) && !fs::exists(target)) fs::rename(aside, target);
+  fs::remove_all(aside);
   const std::map<std::string, Pieces> files = GroupPieces(output.files());
   const auto current = [&] {
     Manifest marks;
@@ -169,14 +187,7 @@ void DeliverOutput(const Origin& origin, const proto::FinishedOutput& output,
   fs::remove(folder / "report.json");
   fs::remove(folder / "report.html");
   CrashPoint("before-deliver");
-  // Exchanging leaves no moment without the folder, but not every file system can.
-  if (fs::exists(target) &&
-      renameat2(AT_FDCWD, fresh.c_str(), AT_FDCWD, target.c_str(), RENAME_EXCHANGE) == 0) {
-    File::Open(folder).Sync();
-  } else {
-    if (fs::exists(target)) fs::rename(target, scratch.path() / "old");
-    RenameDurably(fresh, target);
-  }
+  ReplaceFolder(target, fresh, aside);
   CrashPoint("after-deliver");
   ReplaceFile(manifest, nlohmann::json(current()).dump());
 }

@@ -3,10 +3,11 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "base/digest.h"
 #include "base/interrupt.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/session.h"
+#include "cli/worker_pool.h"
 #include "coordinator/backup.h"
 #include "rpc/secrets.h"
 #include "stages/abilities.h"
@@ -25,57 +26,6 @@ void PrintEvent(const char* key, const std::string& subject, const std::string& 
 }
 
 }  // namespace
-
-File LockHome(const Home& home, bool queues) {
-  for (int tries = 0;; ++tries) {
-    if (std::optional<File> lock = home.TryLock()) return std::move(*lock);
-    // A process that was just killed, or a client's look at the lock, lets go in a moment.
-    constexpr int kPatience = 20;
-    if (tries >= kPatience && !queues) {
-      throw InputError("another quarry is using {}; stop it, or set QUARRY_HOME to another folder",
-                       home.root().string());
-    }
-    if (const auto address = home.AnnouncedAddress(); address && tries >= kPatience) {
-      throw InputError(
-          "a coordinator at {} is using {}; use `quarry submit`, or set QUARRY_HOME to another "
-          "folder",
-          *address, home.root().string());
-    }
-    if (tries == kPatience) {
-      std::cerr << "quarry: waiting for the other `quarry run` in " << home.root().string() << '\n';
-    }
-    if (!Sleep(std::chrono::milliseconds(50))) throw Interruption();
-  }
-}
-
-CoordinatorOptions PrivateCoordinator() {
-  // Workers that die are noticed at once, so leases need not run out on a machine that was paused.
-  return {.listen = "unix-abstract:quarry-" + RandomHex(16),
-          .scheduler = {.lease_seconds = 600, .stall_seconds = INFINITY, .attached = true}};
-}
-
-void AnnounceDashboard(const Coordinator& coordinator, const Home& home) {
-  if (coordinator.dashboard_url().empty()) return;
-  const std::string place = GetEnv("QUARRY_TOKEN")
-                                ? "QUARRY_TOKEN"
-                                : GetEnv("QUARRY_TOKEN_FILE").value_or(home.root() / "token");
-  std::cerr << std::format(
-      "quarry: dashboard at {} (give any name, and as the password the token in {})\n",
-      coordinator.dashboard_url(), place);
-}
-
-void WithCoordinator(const Arguments& arguments,
-                     const std::function<void(Client&, Coordinator*)>& use) {
-  const Home home;
-  if (!arguments.coordinator.empty() || home.AnnouncedAddress()) {
-    Client client(home, arguments.coordinator);
-    return use(client, nullptr);
-  }
-  const File lock = LockHome(home, /*queues=*/true);
-  Coordinator coordinator(home, PrivateCoordinator());
-  Client client(home, coordinator.address());
-  use(client, &coordinator);
-}
 
 int CoordinatorCommand(const Arguments& arguments) {
   CatchInterrupts();

@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "base/digest.h"
+#include "base/interrupt.h"
 #include "base/text.h"
 #include "base/threads.h"
 #include "cli/table.h"
@@ -49,7 +50,9 @@ proto::Upload Send(Client& client, const std::string& path, bool is_quantized) {
   proto::Upload upload;
   upload.set_path(path);
   for (size_t i = 0; i < names.size(); ++i) {
-    client.WriteBlob(file(i), blobs[i], /*is_upload=*/true, Persist);
+    client.WriteBlob(file(i), blobs[i], /*is_upload=*/true, [](const auto& step) {
+      if (!Persist(step)) throw Interruption();
+    });
     (*upload.mutable_files())[names[i]] = blobs[i];
   }
   return upload;

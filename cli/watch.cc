@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/session.h"
 #include "cli/watch_view.h"
 #include "recipe/recipe.h"
 

@@ -11,7 +11,6 @@ add_link_options(LINKER:--as-needed)
 # The programs find each other and ONNX Runtime by their own place, so those are installed together.
 set(QUARRY_LIBEXEC libexec/quarry)
 
-include(GoogleTest)
 enable_testing()
 
 function(quarry_configure target visibility links)
@@ -72,18 +71,26 @@ function(quarry_program name)
   add_executable(${name} ${arg_SOURCES})
   quarry_configure(${name} PRIVATE "${arg_LINKS}")
   add_dependencies(programs ${name})
-  set_target_properties(${name} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  # A build's own search path would be padded with an empty entry, which means the current folder.
+  set_target_properties(${name} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
   install(TARGETS ${name} DESTINATION ${QUARRY_LIBEXEC}/bin)
 endfunction()
 
-# quarry_test(NAME SOURCES file... LINKS target... [PREFIX text] [FILTER pattern])
+# quarry_test(NAME SOURCES file... LINKS target... [FILTER pattern])
 function(quarry_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "PREFIX;FILTER" "SOURCES;LINKS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "FILTER" "SOURCES;LINKS")
   add_executable(${name} ${arg_SOURCES})
   quarry_configure(${name} PRIVATE "${arg_LINKS};GTest::gmock_main")
   # Test bodies take longer to optimize than to run.
   target_compile_options(${name} PRIVATE -O0)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
-                       TEST_PREFIX "${arg_PREFIX}" TEST_FILTER "${arg_FILTER}")
+  # A process for each test would spend much of the time loading libtorch.
+  foreach(shard RANGE 3)
+    add_test(NAME ${name}.${shard} COMMAND ${name} --gtest_brief=1)
+    set_property(TEST ${name}.${shard} PROPERTY ENVIRONMENT
+                 GTEST_TOTAL_SHARDS=4 GTEST_SHARD_INDEX=${shard} OMP_WAIT_POLICY=passive)
+    if(arg_FILTER)
+      set_property(TEST ${name}.${shard} APPEND PROPERTY ENVIRONMENT GTEST_FILTER=${arg_FILTER})
+    endif()
+  endforeach()
 endfunction()

@@ -26,7 +26,7 @@ quarry_library(quarry_planner
           plan/job_graph.cc plan/knapsack.cc plan/layer_rules.cc plan/outputs.cc plan/parts.cc
           plan/passes.cc plan/planner.cc plan/publish.cc plan/questions.cc plan/samples.cc
           plan/sensitivity.cc plan/source_model.cc plan/tuning.cc
-  LINKS quarry_formats quarry_report quarry_scheduler)
+  LINKS quarry_formats quarry_scheduler)
 
 quarry_library(quarry_coordinator
   SOURCES access.cc collect.cc coordinator.cc errands.cc http_server.cc metrics.cc

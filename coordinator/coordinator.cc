@@ -147,6 +147,8 @@ Coordinator::Coordinator(const Home& home, const CoordinatorOptions& options) {
   const auto credentials = Transport(options);
   parts_ = std::make_unique<Parts>(home, options);
   Parts& p = *parts_;
+  if (!options.scheduler.attached)
+    p.scheduler.Put("store", options.store.empty() ? std::nullopt : std::optional(options.store));
   ReplanOutdatedRuns(p.scheduler, home.root());
   p.scheduler.Commit();
   p.clerk = std::jthread(std::bind_front(&Desk::Serve, &p.desk));

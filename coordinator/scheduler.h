@@ -52,8 +52,9 @@ struct Census {
 std::string NewRunId();
 
 // Decides which worker does which job. A state machine over its ledger and clock, with no threads
-// or network of its own. What a method changes or returns may be told to others only after Commit.
-// An unknown run id is an InputError. Its parts are in scheduler/.
+// or network of its own. The time of day serves only logs and traces. What a method changes or
+// returns may be told to others only after Commit. An unknown run id is an InputError. Its parts
+// are in scheduler/.
 class Scheduler {
  public:
   // Monotonic seconds.
@@ -177,6 +178,8 @@ class Scheduler {
   void Settle();
   void Release(const RunGraph::Leftovers& leftovers);
   uint64_t Room() const;
+  // An InputError where admitting the plan would forget results that lie in a cluster's store.
+  void RequireOwnStore(const proto::Plan& plan) const;
   proto::RunRecord& Change(const std::string& id);
 
   std::vector<ActiveRun*> ByUrgency();

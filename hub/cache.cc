@@ -27,15 +27,6 @@ fs::path RepositoryFolder(const proto::HubRevision& repository) {
   return fs::absolute(ExpandHome(root)) / name;
 }
 
-// For notes and links that only save work later, so that a read-only cache still serves.
-void TryWriting(const std::function<void()>& write) {
-  try {
-    write();
-  } catch (const std::system_error&) {
-    return;
-  }
-}
-
 // The Python tools take a ref or a listing without its snapshot for damage.
 void Store(const proto::HubRevision& revision, const fs::path& path, const std::string& content) {
   TryWriting([&] {
@@ -71,7 +62,7 @@ std::string Receive(const proto::HubRevision& revision, const proto::SourceFile&
   constexpr uint64_t kAbandoned = UINT64_MAX;
   std::atomic<uint64_t> written = first;
   std::future<std::string> digest = std::async(std::launch::async, [&] {
-    Hasher hasher = IsHex(file.digest(), 40) ? GitHasher(file.size()) : Hasher();
+    Hasher hasher = HasherFor(file);
     for (uint64_t hashed = 0; hashed < file.size();) {
       written.wait(hashed);
       const uint64_t end = written;
@@ -123,8 +114,7 @@ void Download(const proto::HubRevision& revision, const proto::SourceFile& file,
     }
     fs::remove(part);
   }
-  throw InputError("{} of {} does not match the digest that {} lists; try later, or another mirror",
-                   file.name(), revision.id(), revision.endpoint());
+  throw WrongDigest(revision, file);
 }
 
 }  // namespace
@@ -229,6 +219,24 @@ void Fetch(const proto::HubRevision& revision, proto::SourceFile file, const Dig
     digests.Remember(file);
   }
   LinkIntoSnapshot(revision, file);
+}
+
+void TryWriting(const std::function<void()>& write) {
+  try {
+    write();
+  } catch (const std::system_error&) {
+    return;
+  }
+}
+
+Hasher HasherFor(const proto::SourceFile& file) {
+  return IsHex(file.digest(), 40) ? GitHasher(file.size()) : Hasher();
+}
+
+InputError WrongDigest(const proto::HubRevision& revision, const proto::SourceFile& file) {
+  return InputError(
+      "{} of {} does not match the digest that {} lists; try later, or another mirror", file.name(),
+      revision.id(), revision.endpoint());
 }
 
 }  // namespace quarry

@@ -36,4 +36,11 @@ void RemoveFromCache(const fs::path& blob);
 void Fetch(const proto::HubRevision& revision, proto::SourceFile file, const DigestMemo& digests,
            const std::function<void(double fraction)>& progress);
 
+// For what only saves work later, so that a read-only cache still serves.
+void TryWriting(const std::function<void()>& write);
+
+// Gives the digest that the Hub lists for the file, once it has been fed the content.
+Hasher HasherFor(const proto::SourceFile& file);
+InputError WrongDigest(const proto::HubRevision& revision, const proto::SourceFile& file);
+
 }  // namespace quarry

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "hub/front_matter.h"
 
 namespace quarry {
 namespace {
@@ -130,16 +131,6 @@ struct Config {
   // Empty if the names of the files are to tell.
   Splits splits;
 };
-
-std::string FrontMatter(const std::string& card) {
-  std::istringstream lines(card.starts_with("\xEF\xBB\xBF") ? card.substr(3) : card);
-  std::string line;
-  if (!std::getline(lines >> std::ws, line) || Trim(line) != "---") return "";
-  for (std::string text; std::getline(lines, line); text += line + '\n') {
-    if (line.starts_with("---") && Trim(line) == "---") return text;
-  }
-  return "";
-}
 
 Config ReadConfig(const YAML::Node& entry) {
   Config config{entry["default"].as<bool>(false)};

@@ -28,10 +28,7 @@ fs::path PiecePath(const proto::SourceFile& file, uint64_t begin) {
 }
 
 bool IsContentOf(const proto::SourceFile& file, const std::string& bytes) {
-  const bool in_git = IsHex(file.digest(), 40);
-  Hasher hasher(in_git ? Hasher::Kind::kSha1 : Hasher::Kind::kSha256);
-  if (in_git) hasher.Update(std::format("blob {}", bytes.size()) + '\0');
-  return hasher.Update(bytes).Finish() == file.digest();
+  return HasherFor(file).Update(bytes).Finish() == file.digest();
 }
 
 bool HasSize(const fs::path& path, uint64_t size) {
@@ -50,18 +47,11 @@ std::string WholePiece(const proto::SourceFile& file, uint64_t begin) {
   std::string bytes;
   ReadRange(revision, std::string(file.name()), begin, begin + size,
             [&](std::string_view part) { bytes += part; });
-  if (size == file.size() && !IsContentOf(file, bytes)) {
-    throw InputError(
-        "{} of {} does not match the digest that {} lists; try later, or another mirror",
-        file.name(), revision.id(), revision.endpoint());
-  }
-  try {
+  if (size == file.size() && !IsContentOf(file, bytes)) throw WrongDigest(revision, file);
+  TryWriting([&] {
     fs::create_directories(path.parent_path());
     ReplaceFile(path, bytes);
-  } catch (const std::system_error&) {
-    // Keeping it only saves work later, so a read-only cache still serves.
-    return bytes;
-  }
+  });
   return bytes;
 }
 

@@ -37,16 +37,6 @@ std::string CheckedCommit(std::string commit, const HubApi& hub) {
   return commit;
 }
 
-// Git's rules.
-bool IsBranchName(const std::string& name) {
-  const std::string padded = "/" + name + "/";
-  const auto has = [&](const char* part) { return padded.contains(part); };
-  return std::ranges::none_of(std::array{"//", "/.", "..", "@{", ".lock/"}, has) &&
-         std::ranges::none_of(name, [](unsigned char c) { return c <= ' ' || c == 127; }) &&
-         name.find_first_of("~^:?*[\\") == std::string::npos && !name.ends_with('.') &&
-         !name.starts_with('-') && !name.starts_with("refs/") && !IsHex(name, 40);
-}
-
 }  // namespace
 
 std::string Manifest::Serialize() const {
@@ -200,6 +190,15 @@ std::optional<std::string> Destination::FindPullRequest(
     seen += open.size();
     if (open.empty() || seen >= listing.value("count", size_t{0})) return std::nullopt;
   }
+}
+
+bool IsBranchName(const std::string& name) {
+  const std::string padded = "/" + name + "/";
+  const auto has = [&](const char* part) { return padded.contains(part); };
+  return std::ranges::none_of(std::array{"//", "/.", "..", "@{", ".lock/"}, has) &&
+         std::ranges::none_of(name, [](unsigned char c) { return c <= ' ' || c == 127; }) &&
+         name.find_first_of("~^:?*[\\") == std::string::npos && !name.ends_with('.') &&
+         !name.starts_with('-') && !name.starts_with("refs/") && !IsHex(name, 40);
 }
 
 }  // namespace quarry

@@ -123,11 +123,8 @@ class Publication {
   bool IsThere(const Snapshot& snapshot) const {
     if (!manifest_.files.empty() && !HasManifest()) return snapshot.Has(manifest_.files);
     const Manifest& found = snapshot.manifest;
-    // Without an identity, only its files can tell an upload.
-    const bool same = upload_.identity.empty()
-                          ? !manifest_.files.empty() && snapshot.Has(manifest_.files)
-                          : found.identity == upload_.identity;
-    return HasManifest() && same && found.subject == target_.subject && snapshot.Has(found.files) &&
+    return HasManifest() && found.identity == upload_.identity &&
+           found.subject == target_.subject && snapshot.Has(found.files) &&
            (target_.others != Others::kRemove || destination_.OthersFiles(snapshot).empty());
   }
 

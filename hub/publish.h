@@ -62,6 +62,8 @@ struct HubUpload {
 
 // An InputError unless `id` can name a repository, as OWNER/NAME.
 void CheckRepositoryId(const std::string& id);
+// By git's rules.
+bool IsBranchName(const std::string& name);
 
 // Raises now what Publish would refuse: a bad token, no right to write, a public repository,
 // another's files. It changes nothing on the Hub.

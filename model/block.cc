@@ -2,6 +2,7 @@
 
 #include "model/autograd.h"
 #include "model/cpu/matmul.h"
+#include "model/cpu/short_operand.h"
 #include "model/token_tree.h"
 
 namespace quarry {
@@ -43,6 +44,13 @@ void Block::SetWeight(int set, const at::Tensor& weight) {
 void Block::SetProduct(int set, Product product) {
   loaded_.at(set).product = std::move(product);
   loaded_[set].matrix.reset();
+}
+
+void Block::PrepareSampling() {
+  for (int set = 0; set < set_count(); ++set) {
+    if (loaded_[set].matrix.defined())
+      SetProduct(set, SamplingProduct(loaded_[set].matrix, *ops_, product_type_));
+  }
 }
 
 void Block::MultiplyWith(
@@ -89,6 +97,16 @@ Block::State Block::Advance(State state, int first, int end, MixerCache* cache) 
     }
   }
   return state;
+}
+
+Block::Product SamplingProduct(const at::Tensor& weight, const Ops& ops,
+                               at::ScalarType product_type) {
+  const at::Tensor own = weight.to(ops.options(WeightType(product_type))).contiguous();
+  if (product_type != at::kShort)
+    return [&ops, own](const at::Tensor& input) { return ops.Linear(input, own); };
+  return [rounded = std::make_shared<ShortOperand>(View(own))](const at::Tensor& input) {
+    return rounded->Multiply(input.contiguous());
+  };
 }
 
 }  // namespace quarry

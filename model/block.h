@@ -50,6 +50,8 @@ class Block {
   // Replaces a set's matrix, or the whole product with it. The bias stays.
   void SetWeight(int set, const at::Tensor& weight);
   void SetProduct(int set, Product product);
+  // Prepares the matrices for many products of few rows each, which then have no gradient.
+  void PrepareSampling();
   // Has `multiply(input, matrix)` take the product of each set that has a matrix.
   void MultiplyWith(
       const std::function<at::Tensor(const at::Tensor&, const at::Tensor&)>& multiply);
@@ -72,5 +74,9 @@ class Block {
   std::vector<Loaded> loaded_;
   std::shared_ptr<Mixer> mixer_;
 };
+
+// The product with `weight` for sampling, where reading the weights takes most of the time.
+Block::Product SamplingProduct(const at::Tensor& weight, const Ops& ops,
+                               at::ScalarType product_type);
 
 }  // namespace quarry

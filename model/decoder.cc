@@ -14,7 +14,10 @@ Decoder::Decoder(const Architecture& architecture, const std::vector<Unit>& unit
   }
 }
 
-void Decoder::BeginSamples(int64_t tokens) { caches_.assign(blocks_.size(), {.capacity = tokens}); }
+void Decoder::BeginSamples(int64_t tokens) {
+  for (Block& block : blocks_) block.PrepareSampling();
+  caches_.assign(blocks_.size(), {.capacity = tokens});
+}
 
 at::Tensor Decoder::Forward(at::Tensor x) {
   for (size_t i = 0; i < blocks_.size(); ++i) {

@@ -45,6 +45,9 @@ std::string UnitName(const Architecture& architecture, const Unit& unit);
 std::string BlockPrefix(const Architecture& architecture, int64_t block);
 // "model.layers.3.mlp.experts.7".
 std::string ExpertName(const Architecture& architecture, int64_t block, int64_t expert);
+// What the name of a routed expert's layer has before the expert's number.
+inline constexpr std::string_view kRoutedPart = ".experts.";
+inline bool IsRouted(const std::string& layer) { return layer.contains(kRoutedPart); }
 // With the shared one.
 int64_t ExpertCount(const Architecture& architecture);
 

@@ -91,4 +91,16 @@ struct TensorBytes {
 
 void WriteSafetensors(const fs::path& path, const std::map<std::string, TensorBytes>& tensors);
 
+// Plain structs as the rows of a tensor, and back.
+template <typename Record>
+TensorBytes Records(const std::vector<Record>& records) {
+  static_assert(std::is_trivially_copyable_v<Record>);
+  return {{"U8", {std::ssize(records), sizeof(Record)}}, std::as_bytes(std::span(records))};
+}
+
+template <typename Record>
+std::vector<Record> ReadRecords(const fs::path& path, const std::string& name) {
+  return ReadValues<Record>(ReadSafetensorsIndex(path).at(name));
+}
+
 }  // namespace quarry

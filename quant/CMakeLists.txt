@@ -11,7 +11,7 @@ quarry_cuda_library(quarry_quant
   SOURCES backend.cc by_rows.cc check.cc cpu/byte_linear.cc cpu/byte_product.cc cpu/cpu_backend.cc
           cuda/columns.cu cuda/cuda_backend.cc cuda/fp8.cu cuda/fp8_linear.cc cuda/round_columns.cc
           cuda/steps.cu descent.cc experts.cc importance.cc method.cc plain_backend.cc
-          quantized_matrix.cc refinement.cc rounding.cc sensitivity/gauge.cc sensitivity/head.cc
+          quantized_matrix.cc refinement.cc rounding.cc samples.cc sensitivity/gauge.cc sensitivity/head.cc
           sensitivity/step.cc solve/candidates.cc solve/factor.cc
           solve/heads.cc solve/hessian.cc solve/round_matrix.cc solve/sweep.cc stored_states.cc
           tuned_linear.cc

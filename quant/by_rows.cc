@@ -10,9 +10,9 @@
 #include "quant/cpu/kernels.h"
 #include "quant/phase.h"
 #include "quant/rounding.h"
+#include "quant/samples.h"
 #include "quant/solve/hessian.h"
 #include "quant/solve/round_matrix.h"
-#include "quant/stored_states.h"
 
 namespace quarry {
 namespace {

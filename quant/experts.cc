@@ -11,7 +11,7 @@
 #include "quant/method.h"
 #include "quant/method_description.h"
 #include "quant/phase.h"
-#include "quant/stored_states.h"
+#include "quant/samples.h"
 
 namespace quarry {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "model/sizes.h"
 #include "quant/experts.h"
-#include "quant/stored_states.h"
+#include "quant/samples.h"
 
 namespace quarry {
 namespace {

@@ -75,12 +75,9 @@ bool HasQuantizedLayer(const TensorIndex& index, const std::string& name) {
 
 QuantizedLayer ReadQuantizedLayer(const TensorIndex& index, const std::string& name) {
   const auto [codes, scales, zeros] = LocateLayer(index, name);
-  std::vector<float> grid = ReadValues<float>(index.at(name + ".grid"));
+  const std::vector<float> grid = ReadValues<float>(index.at(name + ".grid"));
   const auto bits = static_cast<int>(grid.at(0));
   const int64_t inputs = codes.type.shape.at(1) * 32 / bits;
-  // Stored results may lack the last two values, and then have whole groups.
-  const int64_t whole_group = inputs / scales.type.shape.at(1);
-  grid.insert(grid.end(), {0, static_cast<float>(whole_group)});
   return {{bits, static_cast<int64_t>(grid.at(5)), grid.at(1) != 0,
            static_cast<Number>(static_cast<int>(grid.at(2))), grid.at(3), grid.at(4) != 0},
           codes.type.shape.at(0),

@@ -1,39 +1,15 @@
 #pragma once
 
-#include <optional>
 #include <span>
 
 #include "model/block.h"
-#include "model/tensor_io.h"
+#include "quant/samples.h"
 
 namespace quarry {
-
-// Of cached activations.
-inline constexpr at::ScalarType kStoredType = at::kBFloat16;
 
 // Block::Advance, with the states on the way rounded as storing them would. So a block's output is
 // the same bits wherever it was stopped.
 Block::State AdvanceAsStored(const Block& block, Block::State state, int first, int end);
-
-// For `ops` to read once, or again and again.
-TensorParts Streamed(const TensorParts& samples, const Ops& ops);
-TensorParts Held(const TensorParts& samples, const Ops& ops);
-
-// Gathers [samples, tokens, width] in kStoredType, for `ops` to read again and again.
-class SampleWriter {
- public:
-  // It may use a file at `path`.
-  SampleWriter(const Ops& ops, const fs::path& path, const std::vector<int64_t>& shape);
-
-  // Whole samples, in any shape.
-  void Write(int64_t first, const at::Tensor& values) const;
-  TensorParts samples() const;
-
- private:
-  const Ops& ops_;
-  at::Tensor held_;
-  std::optional<TensorFile> file_;
-};
 
 // Every sample's Block::State before one layer set. They lie on disk, so memory does not grow with
 // the number of samples. A device keeps the residual stream alone, in its own memory if there is
@@ -76,12 +52,5 @@ class StoredStates {
   TensorParts input_;
   std::vector<std::unique_ptr<TempFolder>> files_;
 };
-
-// Calls `visit` with each slice of `samples`.
-void ForEachSlice(const Ops& ops, std::span<const int64_t> samples, int64_t tokens,
-                  const std::function<void(std::span<const int64_t>)>& visit);
-
-// 0, 1, 2 and so on.
-std::vector<int64_t> AllSamples(int64_t count);
 
 }  // namespace quarry

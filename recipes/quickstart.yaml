@@ -1,11 +1,11 @@
-# A real model, tuned and scored in a few minutes on two cores. The model writes its own
-# calibration text, so nothing else is downloaded.
+# A real model, tuned and scored in about a minute on two cores. The model writes its own
+# calibration text, so nothing else is downloaded. For a better model, remove `samples` and `tokens`.
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 quantize:
   scheme: W4A16
 calibration:
   data: self
-  samples: 64
-  tokens: 256
+  samples: 32
+  tokens: 128
 eval:
   samples: 16

@@ -7,7 +7,7 @@ quarry_library(quarry_formats
   SOURCES abilities.cc formats/auto_round/auto_round.cc formats/awq/awq.cc
           formats/checkpoint/checkpoint_format.cc formats/checkpoint/gptq_layout.cc
           formats/checkpoint/modules.cc formats/checkpoint/plan.cc formats/checkpoint/shards.cc
-          formats/checkpoint/layout.cc formats/checkpoint/tiling.cc
+          formats/checkpoint/layout.cc formats/checkpoint/read_back.cc formats/checkpoint/tiling.cc
           formats/compressed_tensors/compressed_tensors.cc formats/compressed_tensors/layout.cc
           formats/format.cc formats/gguf/contents.cc
           formats/gguf/entries.cc formats/gguf/gguf.cc formats/gguf/header.cc
@@ -18,7 +18,7 @@ quarry_library(quarry_formats
           formats/onnx/builder.cc formats/onnx/content.cc formats/onnx/decoder.cc
           formats/onnx/delta_net.cc formats/onnx/files.cc formats/onnx/genai_config.cc
           formats/onnx/graph.cc formats/onnx/mlps.cc formats/onnx/onnx.cc formats/onnx/positions.cc
-          formats/onnx/read_back.cc formats/onnx/target.cc formats/range.cc
+          formats/onnx/plan.cc formats/onnx/read_back.cc formats/onnx/target.cc formats/range.cc
           formats/table/encoding.cc formats/table/entry.cc formats/table/read_back.cc
           formats/table/runtime.cc formats/table/table_format.cc source_tensors.cc
   LINKS quarry_hub quarry_quant_description quarry_row_kernels ONNX::onnx_proto ${GGML_BASE})

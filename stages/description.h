@@ -19,9 +19,9 @@ struct StageDescription {
 
 inline constexpr StageDescription kFetchStage{"fetch", 1};
 inline constexpr StageDescription kPublishStage{"publish", 1};
-inline constexpr StageDescription kCheckStage{"check", 2};
+inline constexpr StageDescription kCheckStage{"check", 3};
 inline constexpr StageDescription kCalibrateStage{"calibrate", 1};
-inline constexpr StageDescription kSampleStage{"sample", 4, true};
+inline constexpr StageDescription kSampleStage{"sample", 5, true};
 inline constexpr StageDescription kCacheInputsStage{"cache_inputs", 5, true};
 inline constexpr StageDescription kSensitivityStage{"sensitivity", 2, true};
 inline constexpr StageDescription kTuneStage{"tune", 4, true};

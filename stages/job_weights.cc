@@ -7,7 +7,8 @@
 namespace quarry {
 
 JobWeights::JobWeights(const proto::Weights& weights, const JobContext& job)
-    : architecture_(ArchitectureFromJson(weights.architecture())) {
+    : architecture_(ArchitectureFromJson(weights.architecture())),
+      quantized_(IndexParts(job, "quantized", kQuantizedFile)) {
   if (!weights.format().empty()) {
     packed_ = FindFormat(weights.format()).Open(job.AllOf("model"), architecture_);
     tensors_ = packed_->tensors();
@@ -15,9 +16,6 @@ JobWeights::JobWeights(const proto::Weights& weights, const JobContext& job)
   tensors_.merge(LocateTensors(weights));
   // Other tools drop a head that repeats the embedding, or add one in another precision.
   if (packed_) architecture_.tied = !tensors_.contains(architecture_.head_layer + ".weight");
-  for (const fs::path& part : job.Parts("quantized", kQuantizedFile)) {
-    quantized_.merge(ReadSafetensorsIndex(part));
-  }
 }
 
 std::optional<QuantizedLayer> JobWeights::Quantized(const std::string& layer) const {

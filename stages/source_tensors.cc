@@ -13,4 +13,16 @@ TensorIndex LocateTensors(const proto::Weights& weights) {
   return ViewSource(std::move(index), ArchitectureFromJson(weights.architecture()));
 }
 
+SideFiles ReadSideFiles(const google::protobuf::RepeatedPtrField<proto::SourceFile>& files) {
+  SideFiles contents;
+  for (const proto::SourceFile& file : files) contents[file.name()] = ReadFile(CheckedPath(file));
+  return contents;
+}
+
+TensorIndex IndexParts(const JobContext& job, const std::string& input, const char* file) {
+  TensorIndex index;
+  for (const fs::path& part : job.Parts(input, file)) index.merge(ReadSafetensorsIndex(part));
+  return index;
+}
+
 }  // namespace quarry

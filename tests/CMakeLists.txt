@@ -19,7 +19,7 @@ target_include_directories(emulated_kernels BEFORE PRIVATE emulator)
 target_compile_options(emulated_kernels PRIVATE -fsanitize=alignment -fsanitize-trap=alignment
   -fno-extern-tls-init -fno-strict-aliasing -U_FORTIFY_SOURCE -Wno-unknown-pragmas -Wno-sign-compare -Wno-narrowing)
 quarry_test(emulated_test SOURCES emulator/device.cc unit/device_test.cc
-                          LINKS emulated_kernels quarry_quant PREFIX Emulated.
+                          LINKS emulated_kernels quarry_quant
                           FILTER "Device.*:*Dense*:*Experts/refit0:*DeltaNet/gptq0")
 
 quarry_library(quarry_parsers SOURCES fuzz/parsers.cc

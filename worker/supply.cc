@@ -36,6 +36,9 @@ Supply::Supply(const proto::Assignment& assignment, Client& client, Depot& depot
       is_shared_(assignment.store().starts_with('/')),
       scratch_(is_shared_ ? nullptr : std::make_unique<Scratch>(depot.cache.scratch_root())),
       store_(is_shared_ ? Visible(assignment.store()) : scratch_->path() / "store") {
+  // Most of those files are long gone, and any other is only hashed again.
+  constexpr size_t kMostChecked = 100'000;
+  if (depot.checked.size() > kMostChecked) depot.checked.clear();
   const std::string& location = assignment.store();
   if (IsS3(location) && (!depot.bucket || depot.bucket->location() != location))
     depot.bucket = std::make_unique<S3Store>(location);

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "coordinator/plan/outputs.h"
 #include "proto/adopt.pb.h"
 #include "stages/formats/format.h"
 
@@ -32,6 +33,7 @@ std::vector<std::string> ShortNames(const std::vector<std::string>& locations) {
                           ? Tail(location, depth)
                           : std::format("{}-{}", Tail(location, 1), names.size() + 1));
       std::ranges::replace(names.back(), '/', '-');
+      if (IsReservedName(names.back())) names.back().insert(0, "model-");
     }
     if (std::set(names.begin(), names.end()).size() == names.size()) break;
   }

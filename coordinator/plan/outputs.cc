@@ -141,14 +141,18 @@ void NoteLeftOut(const OutputSpec& output, const Checkpoint& checkpoint,
 
 std::string OutputName(const proto::Output& output, const Format& format) {
   std::string name = output.has_name() ? output.name() : std::string(format.name());
-  if (name.starts_with('.') || name.find_first_of(std::string("/\0", 2)) != std::string::npos ||
-      name.size() > 200 || name == "logs" || name == "edited" || name.starts_with("report.")) {
+  if (IsReservedName(name) || name.find_first_of(std::string("/\0", 2)) != std::string::npos ||
+      name.size() > 200) {
     throw InputError("an output cannot be named '{}'; use a plain folder name", name);
   }
   return name;
 }
 
 }  // namespace
+
+bool IsReservedName(const std::string& name) {
+  return name.starts_with('.') || name == "logs" || name == "edited" || name.starts_with("report.");
+}
 
 ResolvedOutput ResolveOutput(const proto::Recipe& recipe, const proto::Output& output,
                              const Checkpoint& checkpoint, std::set<std::string>& notes) {

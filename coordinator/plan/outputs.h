@@ -22,4 +22,7 @@ std::vector<ResolvedOutput> ResolveOutputs(const proto::Recipe& recipe,
 ResolvedOutput ResolveOutput(const proto::Recipe& recipe, const proto::Output& output,
                              const Checkpoint& checkpoint, std::set<std::string>& notes);
 
+// Whether a folder of results needs that name for something other than an output.
+bool IsReservedName(const std::string& name);
+
 }  // namespace quarry

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "coordinator/publish/card.h"
+#include "hub/front_matter.h"
 #include "hub/publish.h"
 #include "proto/publish.pb.h"
 
@@ -98,7 +98,7 @@ proto::Publish ResolveTarget(proto::Publish target, const Placeholders& values) 
   target.set_branch(target.has_branch() ? Fill("branch", target.branch(), values) : "main");
   static const std::regex kBranch(R"(\w[\w-]*([./]\w[\w-]*)*)");
   if (target.branch().size() > 200 || !std::regex_match(target.branch(), kBranch) ||
-      target.branch().starts_with("refs/") || target.branch().ends_with(".lock")) {
+      !IsBranchName(target.branch())) {
     throw InputError("'{}' cannot name a branch; use letters, digits and - _ . /", target.branch());
   }
   if (!target.has_private_()) target.set_private_(true);

@@ -42,6 +42,7 @@ SourceModel::SourceModel(const std::string& model, const DigestMemo& digests, Jo
     });
   };
   checkpoint_ = OpenCheckpoint(folder_);
+  architecture_json_ = ToJson(architecture());
 }
 
 int64_t SourceModel::size() const {
@@ -71,7 +72,7 @@ proto::Weights SourceModel::Weights(const TensorShapes& wanted) {
       files.insert(names_.at(decoder->also_reads));
   }
   proto::Weights weights;
-  weights.set_architecture(ToJson(architecture()));
+  weights.set_architecture(architecture_json_);
   for (const std::string& name : files) *weights.add_files() = File(name);
   return weights;
 }

@@ -49,6 +49,8 @@ class SourceModel {
   std::map<fs::path, std::string> names_;
   ModelFolder folder_;
   Checkpoint checkpoint_;
+  // Every job holds it.
+  std::string architecture_json_;
 };
 
 }  // namespace quarry

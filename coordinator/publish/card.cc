@@ -11,9 +11,6 @@
 namespace quarry {
 namespace {
 
-constexpr size_t kLongestMetadata = 1 << 20;
-constexpr size_t kLongestValue = 2000;
-
 // So that Markdown shows it as it is, on one line.
 std::string Plain(std::string_view text) {
   std::string plain;
@@ -76,29 +73,6 @@ std::string Facts(const proto::PublishTask& task, const proto::FinishedOutput& o
 }
 
 }  // namespace
-
-std::string InheritedMetadata(std::string_view readme) {
-  if (readme.starts_with("\xEF\xBB\xBF")) readme.remove_prefix(3);
-  readme = Trim(readme.substr(0, kLongestMetadata));
-  if (!readme.starts_with("---")) return "";
-  YAML::Node kept;
-  try {
-    const YAML::Node keys = YAML::Load(std::string(readme.substr(0, readme.find("\n---"))));
-    const auto is_text = [](const YAML::Node& node) {
-      return node.IsScalar() && node.Scalar().size() <= kLongestValue;
-    };
-    for (const char* key : {"license", "license_name", "license_link", "language"}) {
-      if (!keys.IsMap() || !keys[key]) continue;
-      if (is_text(keys[key])) kept[key] = keys[key].Scalar();
-      for (const auto& item : keys[key]) {
-        if (keys[key].IsSequence() && is_text(item)) kept[key].push_back(item.Scalar());
-      }
-    }
-  } catch (const YAML::Exception&) {
-    return "";  // The Hub shows no licence for such a card either.
-  }
-  return kept.IsNull() ? "" : YAML::Dump(kept);
-}
 
 std::string ModelCard(const proto::PublishTask& task, const proto::FinishedOutput& output) {
   YAML::Emitter metadata;

@@ -13,9 +13,6 @@ inline constexpr const char* kRecipeFile = "quarry/recipe.yaml";
 inline constexpr const char* kReportFile = "quarry/report.json";
 inline constexpr const char* kLogFolder = "quarry/logs";
 
-// The licence and languages in a source's README.md, as YAML. Empty if it states none.
-std::string InheritedMetadata(std::string_view readme);
-
 // README.md. The task's recipe has had its paths removed.
 std::string ModelCard(const proto::PublishTask& task, const proto::FinishedOutput& output);
 

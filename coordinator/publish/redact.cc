@@ -1,5 +1,6 @@
 #include "coordinator/publish/redact.h"
 
+#include <absl/strings/str_replace.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -21,16 +22,6 @@ constexpr const char* kSeparators = " \t\r\n'\"`(),;=<>";
 
 std::string Relative(const fs::path& path) {
   return "./" + (path.has_filename() ? path : path.parent_path()).filename().string();
-}
-
-void ReplaceAll(std::string& text, const std::string& from, const std::string& to) {
-  std::string replaced;
-  size_t done = 0;
-  for (size_t at = 0; !from.empty() && (at = text.find(from, done)) != std::string::npos;
-       done = at + from.size()) {
-    replaced.append(text, done, at - done).append(to);
-  }
-  text = replaced.append(text, done);
 }
 
 std::string HostName() {
@@ -75,10 +66,10 @@ void Redactor::Learn(const proto::RunRecord& run) {
 
 std::string Redactor::operator()(std::string text) const {
   // In this order, a path goes before the folders that hold it.
-  for (const auto& [phrase, alias] : phrases_) ReplaceAll(text, phrase, alias);
+  for (const auto& [phrase, alias] : phrases_) absl::StrReplaceAll({{phrase, alias}}, &text);
   // It may have spaces.
   if (const std::string home = ExpandHome("~"); home.size() > 1)
-    ReplaceAll(text, home + "/", "/home/user/");
+    absl::StrReplaceAll({{home + "/", "/home/user/"}}, &text);
   std::map<std::string, std::string> names = names_;
   const std::string host = HostName();
   names[host] = names[host.substr(0, host.find('.'))] = "[host]";

@@ -70,6 +70,8 @@ void Scheduler::Load() {
   for (const std::string& id : Keys(active_)) {
     if (runs_.at(id).attached()) EndRun(id, RunStatus::CANCELLED, "its process was killed");
   }
+  // These stay on record, for the coordinator that their workers wait for.
+  std::erase_if(leases_, [&](const auto& lease) { return dormant_.contains(lease.first); });
   Release({.running_jobs = Keys(leases_)});
   if (options_.attached) roster_ = {};
 }
@@ -113,6 +115,7 @@ std::optional<std::string> Scheduler::Admit(const std::string& id, proto::Plan p
     jobs_.MarkUsed(job.key(), last_token_ + 1);
     if (!jobs_.attempts().contains(job.key())) continue;
     proto::AttemptRecord attempts = jobs_.Attempts(job.key());
+    if (!leases_.contains(job.key())) attempts.clear_token();
     attempts.clear_failures();
     attempts.clear_losses();
     attempts.clear_history();
@@ -149,6 +152,7 @@ void Scheduler::Announce(const std::string& id) {
 
 void Scheduler::Start(const std::string& id, proto::Plan given, const proto::Urgency& urgency) {
   if (active_.contains(id)) return;
+  if (options_.attached) RequireOwnStore(given);
   if (const auto error = Admit(id, std::move(given))) {
     Deactivate(id);
     Settle();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "coordinator/scheduler.h"
 
 namespace quarry {
@@ -9,6 +10,19 @@ namespace quarry {
 uint64_t Scheduler::Room() const {
   return std::min(store_.FreeBytes(),
                   std::max(options_.store_limit, jobs_.bytes()) - jobs_.bytes());
+}
+
+void Scheduler::RequireOwnStore(const proto::Plan& plan) const {
+  ledger_.Scan("store", "", [&](const std::string&, const std::string& other) {
+    for (const proto::Job& job : plan.jobs()) {
+      const proto::JobResult* result = FindResult(job.key());
+      if (result == nullptr || jobs_.InStore(*result)) continue;
+      throw InputError(
+          "this work is in a cluster's store; start `quarry coordinator --store {}` and use that, "
+          "or set QUARRY_HOME to another folder",
+          other);
+    }
+  });
 }
 
 void Scheduler::DropBlob(const proto::Blob& blob) {

@@ -79,7 +79,7 @@ class Pass {
                         own.revision.id());
     });
     for (std::set<std::string> seen; const ListedModel& model : models) {
-      // Pages can overlap while models are being added.
+      // Two sources may name one author in other letter case.
       if (!seen.insert(model.revision.id()).second) continue;
       CheckStop();
       Decide(model);

@@ -1,5 +1,7 @@
 #include "coordinator/watch/summary.h"
 
+#include <absl/strings/str_replace.h>
+
 #include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
@@ -78,12 +80,8 @@ std::string WebhookBody(const proto::Watch& watch, const proto::Night& night) {
   for (const auto& row : NightRows(night))
     lines += std::format("\n{} {}: {}", row[0], row[1], row[2]);
   // To Slack these three begin links and mentions, and reasons quote other people's files.
-  std::string text;
-  for (const char letter : lines)
-    text += letter == '&'   ? "&amp;"
-            : letter == '<' ? "&lt;"
-            : letter == '>' ? "&gt;"
-                            : std::string(1, letter);
+  const std::string text =
+      absl::StrReplaceAll(lines, {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}});
   Json json = {{"watch", watch.name()}, {"text", text}};
   json.update(NightJson(night));
   return json.dump();

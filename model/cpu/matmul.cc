@@ -8,7 +8,7 @@
 
 #include "model/cpu/kernels.h"
 #include "model/cpu/parallel.h"
-#include "model/cpu/short_kernels.h"
+#include "model/cpu/short_operand.h"
 
 namespace quarry {
 namespace {
@@ -63,13 +63,7 @@ at::Tensor RoundAndMultiply(const at::Tensor& x, const at::Tensor& weight,
   const auto factors_from = [&](int64_t first) {
     return factors.empty() ? nullptr : &factors[first];
   };
-  const auto shorts = std::make_unique_for_overwrite<ShortRun[]>(runs * a.rows);
-  ParallelRows(a.rows, a.columns, [&](int64_t row) {
-    for (int64_t run = 0; run < runs; ++run) {
-      ToShorts(a.Row(row) + run * depth, factors_from(run * depth), size(run),
-               shorts[run * a.rows + row]);
-    }
-  });
+  const auto shorts = ToShortRuns(a, factors_from(0), depth);
 
   // The last panels are shared by rows, so that threads end together. No result depends on that.
   const int64_t threads = at::get_num_threads();

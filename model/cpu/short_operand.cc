@@ -6,8 +6,20 @@
 
 namespace quarry {
 
+std::unique_ptr<ShortRun[]> ToShortRuns(const Matrix& x, const float* factors, int64_t depth) {
+  auto shorts = std::make_unique_for_overwrite<ShortRun[]>(CeilDiv(x.columns, depth) * x.rows);
+  ParallelRows(x.rows, x.columns, [&](int64_t row) {
+    for (int64_t k = 0; k < x.columns; k += depth) {
+      ToShorts(x.Row(row) + k, factors == nullptr ? nullptr : factors + k,
+               std::min(depth, x.columns - k), shorts[k / depth * x.rows + row]);
+    }
+  });
+  return shorts;
+}
+
 ShortOperand::ShortOperand(const Matrix& matrix)
-    : runs_(CeilDiv(matrix.columns, kShortDepth)),
+    : rows_(matrix.rows),
+      runs_(CeilDiv(matrix.columns, kShortDepth)),
       panels_(std::make_unique_for_overwrite<ShortPanel[]>(CeilDiv(matrix.rows, kShortColumns) *
                                                            runs_)) {
   ShortPanel* panel = panels_.get();
@@ -17,6 +29,20 @@ ShortOperand::ShortOperand(const Matrix& matrix)
               nullptr, std::min(kShortDepth, matrix.columns - column), *panel++);
     }
   }
+}
+
+at::Tensor ShortOperand::Multiply(const at::Tensor& x) const {
+  const Matrix a = View(x);
+  const auto shorts = ToShortRuns(a, nullptr, kShortDepth);
+  at::Tensor y = x.new_empty({a.rows, rows_});
+  ParallelFor(CeilDiv(rows_, kShortColumns), [&, c = View(y)](int64_t panel) {
+    const int64_t column = panel * kShortColumns;
+    for (int64_t run = 0; run < runs_; ++run) {
+      MultiplyShorts(std::span(&shorts[run * a.rows], a.rows), panels_[panel * runs_ + run],
+                     std::min(kShortColumns, rows_ - column), c.data + column, c.stride, run > 0);
+    }
+  });
+  return y;
 }
 
 void ShortOperand::Multiply(const Matrix& x, int64_t row, int64_t column, const Matrix& y) const {

@@ -10,8 +10,8 @@
 
 #include "model/cpu/matmul.h"
 #include "model/cpu/parallel.h"
+#include "quant/samples.h"
 #include "quant/solve/factor.h"
-#include "quant/stored_states.h"
 
 namespace quarry {
 namespace {

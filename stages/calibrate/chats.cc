@@ -1,7 +1,7 @@
 #include "stages/calibrate/chats.h"
 
 #include "base/error.h"
-#include "hub/digest_memo.h"
+#include "stages/source_tensors.h"
 
 namespace quarry {
 
@@ -11,10 +11,7 @@ const ChatTemplate& Chats::Template(const std::string& place) {
     throw InputError("{} is a chat, but none is in the file's first megabyte; move one there",
                      place);
   }
-  SideFiles files;
-  for (const proto::SourceFile& file : task_.chat_files())
-    files[file.name()] = ReadFile(CheckedPath(file));
-  return template_.emplace(files);
+  return template_.emplace(ReadSideFiles(task_.chat_files()));
 }
 
 std::string Chats::Render(const Row& messages, const Row& tools, const std::string& place) {

@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "hub/digest_memo.h"
 #include "model/layers.h"
 #include "proto/tasks.pb.h"
 #include "stages/source_tensors.h"
@@ -39,8 +40,8 @@ void RunCheck(JobContext& job) {
   const TensorShapes used = ModelTensors(ArchitectureFromJson(task.weights().architecture()));
   const proto::SourceFile& file = task.weights().files(task.file());
   TensorIndex tensors = LocateTensors(task.weights());
-  std::erase_if(tensors, [&](const auto& tensor) {
-    return tensor.second.path != file.path() || !used.contains(tensor.first);
+  std::erase_if(tensors, [&, path = CheckedPath(file)](const auto& tensor) {
+    return tensor.second.path != path || !used.contains(tensor.first);
   });
   double done = 0;
   for (const auto& [name, tensor] : tensors) {

@@ -33,11 +33,10 @@ const Format& FindFormat(std::string_view name) {
 
 std::pair<const Format*, FoundFolder> RecognizeFolder(const ModelFolder& folder,
                                                       std::set<std::string>& notes) {
-  std::vector<std::string> known;
+  const std::vector<std::string> known = FormatNames();
   try {
     for (const Format* format : AllFormats()) {
       if (const auto found = format->Recognize(folder, notes)) return {format, *found};
-      known.emplace_back(format->name());
     }
     if (folder.Has("config.json")) {
       const nlohmann::json::json_pointer key("/quantization_config/quant_method");

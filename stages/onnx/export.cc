@@ -1,7 +1,7 @@
-#include "hub/digest_memo.h"
 #include "stages/formats/onnx/decoder.h"
 #include "stages/formats/onnx/genai_config.h"
 #include "stages/onnx/weights.h"
+#include "stages/source_tensors.h"
 #include "stages/stages.h"
 
 namespace quarry {
@@ -10,9 +10,7 @@ using namespace onnx_export;
 
 void RunConfigureOnnx(JobContext& job) {
   const auto task = job.Settings<proto::ConfigureOnnxTask>();
-  SideFiles files;
-  for (const proto::SourceFile& file : task.files())
-    files[file.name()] = ReadFile(CheckedPath(file));
+  const SideFiles files = ReadSideFiles(task.files());
   WriteFile(job.Output(kConfigFile), GenaiConfig(task, files).dump(2) + "\n");
 
   for (const auto& [name, content] : files) {

@@ -27,8 +27,7 @@ class Writer {
         rounded_(task.has_tuning() ? Tune(task.tuning(), job) : QuantizedLayers()),
         quantized_(IndexInMemory(rounded_)),
         file_(File::Create(path)) {
-    for (const fs::path& part : job.Parts("quantized", kQuantizedFile))
-      quantized_.merge(ReadSafetensorsIndex(part));
+    quantized_.merge(IndexParts(job, "quantized", kQuantizedFile));
   }
 
   void Write(const onnx::TensorProto& tensor, const Content& content) {

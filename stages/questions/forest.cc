@@ -4,7 +4,7 @@
 #include <format>
 #include <map>
 
-#include "stages/score/files.h"
+#include "model/safetensors.h"
 
 namespace quarry {
 namespace {

@@ -26,9 +26,7 @@ class Writer {
         architecture_(weights.architecture()),
         embedding_(weights.Stored(architecture_.embedding())),
         norm_(architecture_, weights.loader(), architecture_.final_norm(), ExactOps()),
-        head_(weights.loader()(architecture_.head())
-                  .to(ExactOps().device())
-                  .to(WeightType(product_type_))),
+        head_(SamplingProduct(weights.loader()(architecture_.head()), ExactOps(), product_type_)),
         decoder_(architecture_, MainUnits(architecture_), weights.loader(), ExactOps(),
                  product_type_) {}
 
@@ -37,7 +35,7 @@ class Writer {
   // The logits that follow each sample's next token.
   at::Tensor Read(const at::Tensor& tokens) {
     const at::Tensor x = decoder_.Forward(Embed(architecture_, embedding_, tokens.unsqueeze(1)));
-    return Logits(architecture_, norm_(x), head_, ExactOps());
+    return CapLogits(architecture_, head_(norm_(x)));
   }
 
  private:
@@ -45,7 +43,7 @@ class Writer {
   const Architecture& architecture_;
   const StoredTensor& embedding_;
   RmsNorm norm_;
-  at::Tensor head_;
+  Block::Product head_;
   Decoder decoder_;
 };
 

@@ -40,15 +40,4 @@ struct Answer {
   int32_t likeliest_by_character;
 };
 
-template <typename Record>
-TensorBytes Records(const std::vector<Record>& records) {
-  static_assert(std::is_trivially_copyable_v<Record>);
-  return {{"U8", {std::ssize(records), sizeof(Record)}}, std::as_bytes(std::span(records))};
-}
-
-template <typename Record>
-std::vector<Record> ReadRecords(const fs::path& path, const std::string& name) {
-  return ReadValues<Record>(ReadSafetensorsIndex(path).at(name));
-}
-
 }  // namespace quarry

@@ -1,6 +1,6 @@
 #include "proto/sensitivity.pb.h"
+#include "quant/samples.h"
 #include "quant/sensitivity/step.h"
-#include "quant/stored_states.h"
 #include "stages/hidden.h"
 #include "stages/job_weights.h"
 #include "stages/messages.h"

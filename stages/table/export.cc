@@ -44,12 +44,6 @@ class Tensors {
   std::map<fs::path, File> files_;
 };
 
-TensorIndex IndexParts(const JobContext& job, const std::string& input, const char* file) {
-  TensorIndex index;
-  for (const fs::path& part : job.Parts(input, file)) index.merge(ReadSafetensorsIndex(part));
-  return index;
-}
-
 // Some rows of an item, as they will be stored.
 class Band {
  public:

@@ -1,6 +1,6 @@
-#include "hub/digest_memo.h"
 #include "stages/formats/table/runtime.h"
 #include "stages/formats/table/table_format.h"
+#include "stages/source_tensors.h"
 #include "stages/stages.h"
 
 namespace quarry {
@@ -8,10 +8,9 @@ namespace quarry {
 void RunJoin(JobContext& job) {
   const auto task = job.Settings<proto::JoinTask>();
   const table::TableFormat& format = table::FindTableFormat(task.keys().format());
-  table::Joined joined{.keys = task.keys()};
-  for (const proto::SourceFile& file : task.files()) {
-    const std::string& content = joined.files[file.name()] = ReadFile(CheckedPath(file));
-    if (table::IsLicence(file.name())) WriteFile(job.Output(file.name()), content);
+  table::Joined joined{.keys = task.keys(), .files = ReadSideFiles(task.files())};
+  for (const auto& [name, content] : joined.files) {
+    if (table::IsLicence(name)) WriteFile(job.Output(name), content);
   }
   joined.config = ParseConfig(joined.files.at("config.json"));
   joined.config.architecture = ArchitectureFromJson(task.architecture());

@@ -19,10 +19,9 @@ constexpr int64_t kBandRows = 512;
 
 // With * for an expert's number.
 std::string Kind(std::string name) {
-  constexpr std::string_view kExperts = ".experts.";
-  const size_t found = name.find(kExperts);
+  const size_t found = name.find(kRoutedPart);
   if (found == std::string::npos) return name;
-  const size_t number = found + kExperts.size();
+  const size_t number = found + kRoutedPart.size();
   return name.replace(number, name.find('.', number) - number, "*");
 }
 

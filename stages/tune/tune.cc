@@ -3,7 +3,7 @@
 #include "quant/importance.h"
 #include "quant/method.h"
 #include "quant/method_description.h"
-#include "quant/stored_states.h"
+#include "quant/samples.h"
 #include "stages/hidden.h"
 #include "stages/job_weights.h"
 #include "stages/messages.h"

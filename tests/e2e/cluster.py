@@ -50,14 +50,14 @@ class Cluster:
         result = self.quarry("status", self.run, "--json", status=None)
         return json.loads(result.stdout) if result.returncode == 0 else {}
 
-    def until(self, holds, seconds=120):
+    def until(self, holds, pause=0.15):
         def look():
             self.revive()
             status = self.status()
             assert status.get("state") != "failed" or holds(status), status["error"]
             return status if status and holds(status) else None
 
-        return wait_for(look, seconds, pause=0.15)
+        return wait_for(look, pause=pause)
 
     def until_waiting(self, words):
         return self.until(lambda status: any(words in why for why in status.get("waiting", [])))
@@ -67,6 +67,6 @@ class Cluster:
 
     def finish(self):
         """The bytes of the run's output."""
-        self.until(lambda status: status["state"] == "done")
+        self.until(lambda status: status["state"] == "done", pause=0.5)
         self.quarry("fetch", self.run, "--out", self.quarry.out)
         return digests(self.quarry.out / "auto_round")

@@ -1,3 +1,5 @@
+import copy
+import gc
 import shutil
 
 import pytest
@@ -9,9 +11,32 @@ from models import make_model
 from bench.judge import wikitext
 
 
+# Files that share what is slow to make, such as the peers' loaders, share a process. The longest
+# groups are handed out first.
+GROUPS = [
+    ["judges", "compare", "other_tools", "formats", "families"],
+    ["faults", "storage", "network", "cluster"],
+    ["crashes"],
+    ["onnx"],
+    ["runs"],
+    ["gguf"],
+]
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Files are handed out in order, and this one takes a third of the time."""
-    items.sort(key=lambda item: item.path.name != "test_judges.py")
+    def place(item):
+        name = item.path.stem.removeprefix("test_")
+        return next(((i, own[0]) for i, own in enumerate(GROUPS) if name in own), (99, name))
+
+    items.sort(key=place)
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(place(item)[1]))
+    gc.freeze()  # The judges' modules need not be searched for garbage.
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()  # Or some of them would report leaks.
 
 
 @pytest.fixture
@@ -53,13 +78,8 @@ def text(tmp_path_factory):
 
 
 @pytest.fixture
-def recipe(tiny, text):
-    return {
-        "model": tiny,
-        "quantize": {"method": "autoround", "iterations": 20},
-        "calibration": {"data": text, "samples": 16, "tokens": 64},
-        "eval": {"samples": 4},
-    }
+def recipe(quick):
+    return copy.deepcopy(quick) | {"eval": {"samples": 4}}
 
 
 @pytest.fixture

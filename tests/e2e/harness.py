@@ -61,10 +61,13 @@ class Quarry:
         self.recipe.write_text(yaml.safe_dump(json.loads(json.dumps(recipe, default=str))))
 
     def command(self, words, under):
-        """Tests run side by side, where a second thread would only wait for a core."""
+        """Tests run side by side, where a second thread or worker would only wait for a core."""
         words = list(map(str, words))
-        if words[0] in ("run", "eval", "compare") and "--threads" not in " ".join(words):
-            words.insert(1, "--threads=1")
+        if words[0] in ("run", "eval", "compare"):
+            given = " ".join(words)
+            words[1:1] = ["--threads=1"] * ("--threads" not in given)
+            if words[0] == "run" and "--workers" not in given and "--device" not in given:
+                words.insert(1, "--workers=1")
         return [*map(str, under), self.program, *words]
 
     def __call__(self, *words, status=0, timeout=300):

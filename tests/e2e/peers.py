@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 
 import numpy as np
 import torch
@@ -25,6 +26,13 @@ def auto_round(source, out, format, **settings):
     tool = AutoRound(str(source), dataset=rows, device_map="cpu", **sizes, **settings)
     tool.quantize_and_save(str(out), format=format)
     return next(out.rglob("config.json")).parent
+
+
+def benchmark_peer(*words):
+    from bench import peer_autoround
+
+    sys.argv[1:] = map(str, words)
+    peer_autoround.main()
 
 
 def gptqmodel(source, out, **settings):

@@ -1,6 +1,7 @@
 """Holds a run's reported scores against those of its outputs in their own loaders."""
 
 import functools
+import gc
 import json
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
@@ -12,10 +13,18 @@ from models import tokenizer
 from bench import judge
 
 
+def never_collect():
+    """The peers collect garbage again and again, which would take most of their time."""
+    gc.disable()
+    gc.collect = lambda generation=2: 0
+
+
 @functools.cache
 def process_for(_loader):
     """Loaders patch transformers' classes, and in one process would mislead each other."""
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["transformers.models.llama.modeling_llama"])
+    return ProcessPoolExecutor(1, context, never_collect)
 
 
 def predict_all(folder, windows):

@@ -2,18 +2,16 @@
 
 import json
 import shutil
-import subprocess
-import sys
+import tempfile
 
+import peers
 import pytest
 import torch
 from harness import Quarry, edit_json
 from models import make_model
 from safetensors.torch import load_file, save_file
-from scores import held_out, score_apart
-from test_onnx_providers import builder  # noqa: F401
-
-from bench import judge
+from scores import held_out, process_for, score_apart
+from test_onnx_providers import builder
 
 OUTPUTS = ["auto_round", "gptq", "awq", "compressed_tensors", "onnx", "gguf", "mlc"]
 
@@ -49,11 +47,20 @@ def test_every_format_scores_as_in_the_run_that_made_it(cluster, made, tiny, set
         assert own["format"] == output["format"] and own["eval"] == pytest.approx(output["eval"])
 
 
+def test_a_folder_of_any_name_on_another_file_system(quarry, made, tiny, text):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as far:
+        folder = shutil.copytree(made.out / "gptq", f"{far}/logs")
+        scoring = {"data": text, "samples": 4, "tokens": 64}
+        quarry.write({"model": tiny, "compare": [folder], "eval": scoring})
+        (found,) = quarry.run()["outputs"]
+    assert found["eval"] == pytest.approx(made.report["outputs"][1]["eval"])
+
+
 def test_a_folder_that_auto_round_wrote_scores_as_in_transformers(quarry, tiny, settings, tmp_path):
     rows = tmp_path / "rows.jsonl"
     rows.write_text("".join(json.dumps({"input_ids": ids}) + "\n" for ids in held_out(8, 64)))
     words = tiny, rows, tmp_path / "peer", "--iterations", "2", "--bits", "3", "--skip", "0.mlp"
-    subprocess.run([sys.executable, judge.ROOT / "bench/peer_autoround.py", *words], check=True)
+    process_for("auto-round").submit(peers.benchmark_peer, *words).result(300)
     (config,) = (tmp_path / "peer").rglob("config.json")
     (found,) = evaluate(quarry, tiny, settings, config.parent).values()
     expected = score_apart(tiny, config.parent, held_out(4, 64, skipped=0))
@@ -95,7 +102,7 @@ def test_activation_order_and_the_second_gptq_format(quarry, tiny, text, setting
     assert kl["ordered"] == pytest.approx(expected, rel=0.02)
 
 
-def test_a_graph_that_the_python_builder_wrote(quarry, builder, own_model, settings):  # noqa: F811
+def test_a_graph_that_the_python_builder_wrote(quarry, own_model, settings):
     (own_model / "tokenizer_config.json").write_text('{"tokenizer_class": "TokenizersBackend"}')
     for precision in ("fp32", "int4"):
         builder(own_model, quarry.folder / precision, "cpu", precision)

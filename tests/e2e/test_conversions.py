@@ -24,11 +24,15 @@ def deep(tmp_path_factory):
     return model
 
 
+@pytest.fixture(scope="module", params=OUTPUTS)
+def whole(deep, request, tmp_path_factory):
+    quarry = Quarry(tmp_path_factory.mktemp("whole"))
+    export(quarry, deep, OUTPUTS[request.param])
+    return quarry
+
+
 @pytest.mark.parametrize("fault", ["kill", "kernel", "memory"])
-@pytest.mark.parametrize("name", OUTPUTS)
-def test_a_conversion_goes_on_from_half_way(quarry, deep, name, fault):
-    whole = Quarry(quarry.folder / "whole")
-    export(whole, deep, OUTPUTS[name])
+def test_a_conversion_goes_on_from_half_way(quarry, whole, fault):
     quarry.recipe = whole.recipe
 
     run = quarry.start("run", quarry.recipe, "--out", quarry.out, "--workers", 1, "--threads", 1)

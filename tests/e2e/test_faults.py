@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from families import edit_tensors
 from harness import digests, finished_jobs, wait_for
 
 
@@ -165,6 +166,17 @@ def test_a_run_waits_out_a_full_disk(cluster, quick, quick_bytes, whose):
     cluster.until_waiting("disk is full" if whose == "coordinator" else "No space left")
     filler.unlink()
     assert cluster.finish() == quick_bytes
+
+
+def test_a_worker_checks_the_weights_that_it_downloads(cluster, quick, own_model):
+    name = "model.layers.2.mlp.up_proj.weight"
+    edit_tensors(own_model, lambda tensors: tensors[name][-1].fill_(float("nan")))
+    hidden = 'mount -t tmpfs none "$0" && exec "$@"'
+    cluster.coordinator()
+    cluster.worker(under=("unshare", "--mount", "--map-root-user", "sh", "-c", hidden, own_model))
+    cluster.submit(quick | {"model": own_model, "quantize": {"method": "rtn"}, "eval": False})
+    status = cluster.until(lambda status: status["state"] != "running")
+    assert f"{name} in model.safetensors has a weight that is NaN" in status["error"]
 
 
 def damage(folder):

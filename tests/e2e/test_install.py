@@ -38,6 +38,13 @@ def test_an_installed_program_needs_nothing_of_the_checkout(quarry, recipe, tmp_
     assert (prefix / "share/quarry/recipes/quickstart.yaml").is_file()
 
 
+def test_no_library_is_taken_from_the_current_folder(quarry, recipe):
+    for name in ("libc10.so", "libstdc++.so.6", "libonnxruntime.so"):
+        (quarry.folder / name).write_text("not a library")
+    quarry.write(recipe | {"quantize": {"method": "rtn"}, "outputs": ["onnx"]})
+    assert quarry.run(timeout=60)["state"] == "done"
+
+
 def test_the_starter_recipe_is_the_default_and_its_comments_work(quarry, tiny, tmp_path):
     (tmp_path / "a: #model").symlink_to(tiny)
     assert quarry("init", "a: #model").stdout == "recipe.yaml\n"

@@ -17,7 +17,7 @@ def capped(quarry, recipe, own_model):
 
 
 @pytest.mark.parametrize(
-    ("text", "words"),
+    ("content", "words"),
     [
         ("#" * (1 << 20), "1 MiB"),
         (f"outputs: {DEEP}", "nested"),
@@ -26,8 +26,8 @@ def capped(quarry, recipe, own_model):
     ],
     ids=["size", "nesting", "aliases"],
 )  # fmt: skip
-def test_recipes(capped, tiny, text, words):
-    capped.recipe.write_text(f"model: {tiny}\n{text}")
+def test_recipes(capped, tiny, content, words):
+    capped.recipe.write_text(f"model: {tiny}\n{content}")
     assert words in capped.refusal()
 
 

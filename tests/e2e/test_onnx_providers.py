@@ -2,8 +2,6 @@
 what the CPU makes of them."""
 
 import json
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
 
 import onnx
 import pytest
@@ -11,6 +9,7 @@ import torch
 from families import add_mtp, edit_tensors, fuse_experts, longrope, make_variant
 from harness import edit_json
 from models import VOCABULARY
+from scores import process_for
 
 from bench import judge
 from bench.onnx_judge import Session
@@ -35,11 +34,9 @@ def build(model, out, provider, precision):
     builder.create_model(None, *paths, **builder.parse_extra_options(None, *paths, words))
 
 
-@pytest.fixture(scope="module")
-def builder():
+def builder(*words):
     """It changes the process that it runs in."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        yield lambda *words: process.submit(build, *words).result(120)
+    process_for("builder").submit(build, *words).result(120)
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -72,7 +69,7 @@ def describe(path):
     "variant", ["llama", "qwen3", "phi3", "gemma3_text", "qwen3_5", "qwen3_5_moe"]
 )
 @torch.inference_mode()
-def test_graphs_are_like_the_builders(quarry, builder, variant):
+def test_graphs_are_like_the_builders(quarry, variant):
     model = make_variant(
         quarry.folder / "model", variant, **longrope(16, 30) if variant == "phi3" else {}
     )

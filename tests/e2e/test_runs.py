@@ -125,6 +125,8 @@ def test_the_users_own_files_are_never_lost(quarry, recipe):
     quarry.run()
     notes.write_text("mine")
     notes.with_name("generation_config.json").write_text("mended")
+    # As a kill leaves it on a file system that cannot exchange two folders.
+    notes.parent.rename(quarry.out / ".quarry/auto_round.old")
     run = quarry.run("--set", "quantize.scheme=W8A16")["run"]
     edited = (quarry.out / "edited" / run / "auto_round").iterdir()
     assert {path.name: path.read_text() for path in edited} == {"generation_config.json": "mended"}

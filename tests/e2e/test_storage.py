@@ -205,6 +205,18 @@ def test_collection_beside_a_run_and_without_a_coordinator(cluster, slow, slow_b
     assert stored(quarry.home) == 0
 
 
+def test_a_local_run_does_not_forget_what_is_in_a_clusters_store(cluster, quick, quick_bytes):
+    quarry = cluster.quarry
+    coordinator = cluster.coordinator("--store", quarry.folder / "shared")
+    cluster.worker()
+    cluster.submit(quick)
+    cluster.until(lambda status: status["state"] == "done")
+    coordinator.terminate()
+    assert coordinator.wait(30) == 0
+    assert f"--store {quarry.folder / 'shared'}" in quarry.refusal()
+    assert cluster.finish() == quick_bytes
+
+
 def test_a_backup_restores_a_run_under_way(cluster, slow, slow_bytes):
     quarry = cluster.quarry
     coordinator = cluster.coordinator("--lease", 1)

@@ -90,15 +90,14 @@ TEST_F(Layouts, AwqInterleavesOutputsAndStoresZerosAsTheyAre) {
   EXPECT_THAT(Words("qzeros"), Each(0x88888888U));
 }
 
-TEST(QuantizedLayers, KeepTheirGridsAndOpenWithoutTheLastTwoValues) {
+TEST(QuantizedLayers, KeepTheirGrids) {
   const TempFolder folder;
   const fs::path path = folder.path() / "layers";
   const QuantizedLayers layers = {
       {"short", RandomLayer({.bits = 3, .group_size = 40, .balanced = true}, 4, 64)},
       {"whole", RandomLayer({4, 32}, 4, 64)}};
   WriteQuantizedLayers(path, layers);
-  TensorIndex index = ReadSafetensorsIndex(path);
-  index.at("whole.grid").type.shape = {4};
+  const TensorIndex index = ReadSafetensorsIndex(path);
   for (const auto& [name, layer] : layers) EXPECT_EQ(ReadQuantizedLayer(index, name), layer);
 }
 

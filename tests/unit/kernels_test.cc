@@ -6,6 +6,7 @@
 #include <gmock/gmock.h>
 
 #include "model/cpu/narrow.h"
+#include "model/cpu/short_operand.h"
 #include "model/tensor_io.h"
 #include "quant/cpu/byte_linear.h"
 #include "quant/cpu/byte_product.h"
@@ -255,6 +256,12 @@ TEST_P(Kernels, ShortProductsAreMoreExactThanBfloats) {
     EXPECT_LT(RelativeError(found[0], exact[0]), 1e-3);
     EXPECT_LT(RelativeError(found[2], exact[2]), 1e-3);
     EXPECT_EQ(found[1].abs().max().item<float>(), 0);
+
+    const ShortOperand rounded(View(weight));
+    const at::Tensor few = rounded.Multiply(x.slice(0, 1, 8));
+    EXPECT_LT(RelativeError(few, exact.slice(0, 1, 8)),
+              RelativeError(rough.slice(0, 1, 8), exact.slice(0, 1, 8)) / 3);
+    EXPECT_TRUE(few.equal(rounded.Multiply(x).slice(0, 1, 8)));
 
     // The large channel hides the errors of all others unless its weights are small.
     const at::Tensor quiet = weight.clone();

@@ -8,6 +8,7 @@
 #include "coordinator/publish/card.h"
 #include "coordinator/publish/redact.h"
 #include "coordinator/watch/schedule.h"
+#include "hub/front_matter.h"
 
 namespace quarry {
 namespace {

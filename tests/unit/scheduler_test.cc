@@ -116,6 +116,15 @@ TEST_F(Scheduling, HandsTheLastSavedStateToTheNextAttempt) {
   EXPECT_FALSE(store_.Has(second.saved_state()));
 }
 
+TEST_F(Scheduling, KeepsALeaseThroughACommandThatFindsNoCoordinator) {
+  scheduler_->Start("a", ChainPlan(1));
+  const proto::Assignment first = Claim();
+  Restart({.attached = true});
+  Wait(1000);
+  Restart();
+  EXPECT_TRUE(Succeed(first));
+}
+
 TEST_F(Scheduling, KeepsTheSavedStateThroughFailures) {
   scheduler_->Start("a", ChainPlan(1));
   const proto::Assignment first = Claim();

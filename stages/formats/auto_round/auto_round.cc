@@ -1,6 +1,7 @@
 #include "stages/formats/auto_round/auto_round.h"
 
 #include "base/text.h"
+#include "stages/formats/awq/awq.h"
 #include "stages/formats/checkpoint/checkpoint_format.h"
 #include "stages/formats/checkpoint/gptq_layout.h"
 
@@ -13,7 +14,6 @@ constexpr const char* kSymmetricLayout = "auto_round:auto_gptq";
 // Stores zero points as they are, because an asymmetric zero of 0 has no form "less one".
 constexpr const char* kGeneralLayout = "auto_round";
 constexpr const char* kOlderGeneralLayout = "auto_round:gptqmodel";
-constexpr const char* kAwqLayout = "auto_round:auto_awq";
 
 json Describe(const Grid& grid) {
   return {{"bits", grid.bits},
@@ -67,10 +67,11 @@ class AutoRound final : public CheckpointFormat {
   bool Owns(const json& config, std::set<std::string>& /*notes*/) const override {
     const std::string layout = config.value("packing_format", "");
     // The format awq reads that one.
-    if (config.value("quant_method", "") != "auto-round" || layout == kAwqLayout) return false;
+    if (config.value("quant_method", "") != "auto-round" || layout == kAutoRoundAwqLayout)
+      return false;
     RequireVariant("auto-round data type", config.value("data_type", "int"), {"int"});
     RequireVariant("auto-round packing", layout,
-                   {kSymmetricLayout, kGeneralLayout, kOlderGeneralLayout, kAwqLayout});
+                   {kSymmetricLayout, kGeneralLayout, kOlderGeneralLayout, kAutoRoundAwqLayout});
     return true;
   }
 

@@ -104,7 +104,7 @@ class Awq final : public CheckpointFormat {
  private:
   // auto-round packs asymmetric 4 bits this way too.
   bool Owns(const nlohmann::json& config, std::set<std::string>& /*notes*/) const override {
-    if (config.value("packing_format", "") == "auto_round:auto_awq") return true;
+    if (config.value("packing_format", "") == kAutoRoundAwqLayout) return true;
     if (config.value("quant_method", "") != "awq") return false;
     RequireVariant("awq packing", Lower(config.value("version", config.value("format", "gemm"))),
                    {"gemm"});

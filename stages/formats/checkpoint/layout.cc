@@ -19,7 +19,7 @@ StoredTensor FindWords(const TensorIndex& tensors, const std::string& name) {
 }
 
 int PackedBits(const std::string& layer, int64_t words, int64_t values) {
-  for (const int bits : {2, 3, 4, 8}) {
+  for (const int bits : kCodeBits) {
     if (values > 0 && words * 32 == values * bits) return bits;
   }
   throw InputError("{} does not fill whole words with codes of 2, 3, 4 or 8 bits", layer);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <functional>
 #include <map>
 #include <optional>
@@ -12,6 +13,9 @@
 #include "stages/formats/checkpoint/tiling.h"
 
 namespace quarry {
+
+// The widths of the codes that can be read.
+inline constexpr std::array kCodeBits = {2, 3, 4, 8};
 
 // The tensors that stand for a quantized layer in a checkpoint. Each is named by the layer and a
 // suffix.

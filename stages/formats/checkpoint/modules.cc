@@ -13,8 +13,6 @@ namespace {
 
 using nlohmann::json;
 
-constexpr std::string_view kExperts = ".experts.";
-
 // For a name within its block: the layer, those that servers fuse it with, and their fused name.
 std::string FusedPattern(const std::string& name) {
   if (IsRouted(name)) return R"((?:mlp|block_sparse_moe)\.experts(?:\..*)?)";
@@ -30,8 +28,6 @@ std::string FusedPattern(const std::string& name) {
 }
 
 }  // namespace
-
-bool IsRouted(const std::string& layer) { return layer.contains(kExperts); }
 
 Modules::Modules(Architecture architecture, LayerGrids grids, const TensorIndex& float_tensors)
     : architecture_(std::move(architecture)), grids_(std::move(grids)) {
@@ -137,7 +133,8 @@ std::set<std::string> Modules::Suffixes(bool packed) const {
   for (const std::string& name : names_) {
     if (grids_.contains(name) != packed) continue;
     const size_t first = name.starts_with(architecture_.prefix) ? architecture_.prefix.size() : 0;
-    const size_t end = IsRouted(name) ? name.find(kExperts) + kExperts.size() - 1 : name.size();
+    const size_t end =
+        IsRouted(name) ? name.find(kRoutedPart) + kRoutedPart.size() - 1 : name.size();
     suffixes.insert(name == architecture_.head_layer ? "lm_head" : name.substr(first, end - first));
   }
   return suffixes;

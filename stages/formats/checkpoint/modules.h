@@ -51,7 +51,24 @@ class Modules {
   std::set<std::string> towers_;
 };
 
-// Whether the layer belongs to a routed expert.
-bool IsRouted(const std::string& layer);
+// From Mixtral's names for a router and experts to the usual ones, or back.
+template <typename ByName>
+ByName RenameExperts(const ByName& all, bool back) {
+  ByName renamed;
+  for (const auto& [stored, value] : all) {
+    std::string name = stored + ".";
+    for (auto [from, to] : {std::pair<std::string, std::string>(".block_sparse_moe.", ".mlp."),
+                            {".w1.", ".gate_proj."},
+                            {".w3.", ".up_proj."},
+                            {".w2.", ".down_proj."}}) {
+      if (back) std::swap(from, to);
+      if (const size_t at = name.find(from); at != std::string::npos)
+        name.replace(at, from.size(), to);
+    }
+    name.pop_back();
+    renamed[name] = value;
+  }
+  return renamed;
+}
 
 }  // namespace quarry

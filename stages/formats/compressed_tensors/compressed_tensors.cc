@@ -88,9 +88,9 @@ class CompressedTensors final : public CheckpointFormat {
       RequireVariant("compressed-tensors packing", own.value("format", ""),
                      {"pack-quantized", "int-quantized", "float-quantized", "naive-quantized",
                       "mxfp4-pack-quantized", "mxfp8-quantized", "nvfp4-pack-quantized"});
-      // Its words alone do not tell seven bits from eight.
-      if (group.value("/weights/num_bits"_json_pointer, 8) == 7)
-        throw InputError("it has codes of 7 bits, and Quarry reads 2, 3, 4 or 8 bits");
+      const int bits = group.value("/weights/num_bits"_json_pointer, 8);
+      if (!std::ranges::contains(kCodeBits, bits))
+        throw InputError("it has codes of {} bits, and Quarry reads 2, 3, 4 or 8 bits", bits);
       if (!group.value("input_activations", json()).is_null())
         notes.insert("a folder also quantizes activations, but only its weights are scored");
     }

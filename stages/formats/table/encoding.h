@@ -29,7 +29,7 @@ class Encoding {
 
   // Rounds by the format's own rule. `importance` has a weight for each column's error, or is null.
   virtual void Encode(std::span<const float> row, const float* importance, Planes to) const = 0;
-  // Rounds nothing. Only for a row on the grid that the format declared for this encoding.
+  // Keeps the codes. Only for a row on the grid that the format declared for this encoding.
   virtual void Pack(const TunedRow& row, Planes to) const;
   virtual void Decode(Planes from, std::span<float> row) const = 0;
 

@@ -80,7 +80,7 @@ class TableFormat : public Format {
                                    const Checkpoint& checkpoint) const = 0;
   virtual const Encoding& FindEncoding(const std::string& name) const = 0;
 
-  // About how much Join writes, apart from its list of the entries.
+  // About how much Join writes.
   virtual uint64_t JoinedBytes(const Checkpoint& checkpoint,
                                const std::vector<proto::SourceFile>& side_files) const = 0;
   // Writes what describes the parts, and keeps their files.
