@@ -10,7 +10,6 @@ from models import make_model
 
 from bench.judge import wikitext
 
-
 # Files that share what is slow to make, such as the peers' loaders, share a process. The longest
 # groups are handed out first.
 GROUPS = [
