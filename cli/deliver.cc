@@ -162,7 +162,7 @@ void DeliverOutput(const Origin& origin, const proto::FinishedOutput& output,
   const fs::path manifest = ManifestPath(folder, output.name());
   // After a kill, it may hold the only copies of the user's files.
   const fs::path aside = Bookkeeping(folder) / (output.name() + ".old");
-  if (fs::exists(aside) && !fs::exists(target)) fs::rename(aside, target);
+  if (fs::exists(aside) && (!fs::exists(target) || fs::is_empty(target))) fs::rename(aside, target);
   fs::remove_all(aside);
   const std::map<std::string, Pieces> files = GroupPieces(output.files());
   const auto current = [&] {

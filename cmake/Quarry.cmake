@@ -73,6 +73,10 @@ function(quarry_program name)
   add_dependencies(programs ${name})
   # A build's own search path would be padded with an empty entry, which means the current folder.
   set_target_properties(${name} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
+  if(QUARRY_TORCH)
+    # The link path leaves out a package that lies inside the checkout.
+    set_target_properties(${name} PROPERTIES INSTALL_RPATH ${QUARRY_TORCH}/lib)
+  endif()
   install(TARGETS ${name} DESTINATION ${QUARRY_LIBEXEC}/bin)
 endfunction()
 

@@ -181,6 +181,11 @@ std::vector<std::string> Scheduler::RunsToExtend() const {
 }
 
 void Scheduler::Extend(const std::string& id, proto::Plan plan) {
+  try {
+    if (options_.attached) RequireOwnStore(plan);
+  } catch (const InputError& error) {
+    return Fail(id, error.what(), /*invalid_input=*/true);
+  }
   // The jobs that led up to this plan still count.
   const RunGraph& old = active_.at(id).graph;
   std::set<std::string> keys;

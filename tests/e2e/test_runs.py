@@ -6,8 +6,9 @@ import pty
 import shutil
 import subprocess
 
+import psutil
 import pytest
-from harness import QUARRY, Quarry, digests
+from harness import QUARRY, Quarry, digests, wait_for
 from models import make_model
 
 # Enough tokens for several parts, the last of them short.
@@ -27,6 +28,18 @@ def test_workers_and_threads_do_not_change_the_bytes(recipe, method, tmp_path):
         report = quarry.run("--workers", workers, "--threads", threads, *settings)
         results.append((digests(quarry.out / "auto_round"), report["outputs"]))
     assert results[0] == results[1] == results[2]
+
+
+def test_a_run_without_data_takes_a_worker_for_each_core(quarry, tiny, tmp_path):
+    outputs = ["auto_round", "onnx", "gguf", "mlc"]
+    quarry.write({"model": tiny, "quantize": {"method": "rtn"}, "outputs": outputs, "eval": False})
+    quarry.run()
+    env = quarry.env | {"QUARRY_HOME": str(tmp_path / "other")}
+    run = psutil.Popen([QUARRY, "run", quarry.recipe, "--out", tmp_path / "many"], env=env)
+    wait_for(lambda: len(run.children()) == min(8, len(os.sched_getaffinity(0))), 30)
+    assert run.wait(60) == 0
+    for name in outputs:
+        assert digests(tmp_path / "many" / name) == digests(quarry.out / name)
 
 
 def test_a_finished_recipe_executes_nothing_even_from_another_path(quarry, recipe, own_model):
