@@ -235,6 +235,7 @@ def test_a_large_model_needs_no_other_key(quarry, hub, tiny, tmp_path):
 
     run = quarry.start("run", quarry.recipe, "--out", quarry.out)
     wait_for(lambda: "eval text: done" in run.log.read_text() or run.poll() is not None)
+    assert run.poll() is None, run.log.read_text()
     run.kill()
     given = ids(texts[:1000])
     found = sorted(stored_windows(quarry), key=len)
