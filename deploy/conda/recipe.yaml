@@ -30,9 +30,7 @@ requirements:
     - openssl
     - pcre2
     - rocksdb
-    - spdlog
     - yaml-cpp
-    - zlib
   # These have builds of several kinds.
   run:
     - ${{ pin_compatible("libtorch", exact=true) }}

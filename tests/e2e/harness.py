@@ -36,6 +36,16 @@ def edit_json(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
+def with_mount(options, folder):
+    """Goes before a command that alone is to see `mount OPTIONS FOLDER`, where $0 is the folder."""
+    script = f'mount {options} "$0" && exec "$@"'
+    return "unshare", "--mount", "--map-root-user", "sh", "-c", script, folder
+
+
+def hiding(folder):
+    return with_mount("-t tmpfs none", folder)
+
+
 def is_alive(process):
     with contextlib.suppress(psutil.NoSuchProcess):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 from families import edit_tensors
-from harness import digests, finished_jobs, wait_for
+from harness import digests, finished_jobs, hiding, wait_for, with_mount
 
 
 @pytest.mark.parametrize("side", ["before", "after"])
@@ -143,8 +143,7 @@ def test_a_worker_that_fails_every_job_is_set_aside(cluster, slow, slow_bytes):
 
 def on_small_disk(folder):
     folder.mkdir(parents=True)
-    script = 'mount -t tmpfs -o size=100m none "$0" && exec "$@"'
-    return "unshare", "--mount", "--map-root-user", "sh", "-c", script, folder
+    return with_mount("-t tmpfs -o size=100m none", folder)
 
 
 @pytest.mark.parametrize("whose", ["coordinator", "worker"])
@@ -171,9 +170,8 @@ def test_a_run_waits_out_a_full_disk(cluster, quick, quick_bytes, whose):
 def test_a_worker_checks_the_weights_that_it_downloads(cluster, quick, own_model):
     name = "model.layers.2.mlp.up_proj.weight"
     edit_tensors(own_model, lambda tensors: tensors[name][-1].fill_(float("nan")))
-    hidden = 'mount -t tmpfs none "$0" && exec "$@"'
     cluster.coordinator()
-    cluster.worker(under=("unshare", "--mount", "--map-root-user", "sh", "-c", hidden, own_model))
+    cluster.worker(under=hiding(own_model))
     cluster.submit(quick | {"model": own_model, "quantize": {"method": "rtn"}, "eval": False})
     status = cluster.until(lambda status: status["state"] != "running")
     assert f"{name} in model.safetensors has a weight that is NaN" in status["error"]

@@ -5,7 +5,7 @@ import shutil
 
 import pyarrow
 import pyarrow.parquet
-from harness import digests
+from harness import digests, with_mount
 from models import make_model, tokenizer
 
 from bench.judge import wikitext
@@ -171,8 +171,7 @@ def test_a_read_only_snapshot_of_links_without_optional_files(quarry, recipe, ti
         shutil.copy(tiny / name, blobs / str(number))
         (snapshot / name).symlink_to(f"../../blobs/{number}")
     (snapshot / "generation_config.json").symlink_to("../../blobs/never-fetched")
-    locked = 'mount --bind -o ro "$0" "$0" && exec "$@"'
-    quarry.under = ("unshare", "--mount", "--map-root-user", "sh", "-c", locked, cache)
+    quarry.under = with_mount('--bind -o ro "$0"', cache)
     quarry.env["QUARRY_HOME"] = str(tmp_path / "another hôme")
     quarry.write(recipe | {"model": f"{snapshot}/"})
     assert weights(quarry, recipe["calibration"]["data"]) == expected

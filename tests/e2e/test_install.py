@@ -10,7 +10,8 @@ import subprocess
 import jsonschema
 import pytest
 import yaml
-from harness import QUARRY
+from harness import QUARRY, hiding
+from manual import yaml_examples
 
 from bench.judge import ROOT
 
@@ -29,8 +30,7 @@ def test_an_installed_program_needs_nothing_of_the_checkout(quarry, recipe, tmp_
     subprocess.run(["cmake", "--install", ROOT / "build", "--prefix", prefix], check=True)
     assert not [p for p in prefix.rglob("*") if not p.resolve().is_relative_to(prefix)]
     quarry.program = prefix / "bin/quarry"
-    hidden = 'mount -t tmpfs none "$0" && exec "$@"'
-    quarry.under = ("unshare", "--mount", "--map-root-user", "sh", "-c", hidden, ROOT)
+    quarry.under = hiding(ROOT)
     quarry.write(recipe | {"quantize": {}, "outputs": ["auto_round", "onnx"]})
     packed, graph = quarry.run()["outputs"]
     assert 0 < packed["eval"]["kl"] < 1
@@ -65,11 +65,8 @@ def test_the_schema_takes_what_the_program_takes(quarry, tiny):
     schema = json.loads(quarry("schema").stdout)
     jsonschema.Draft7Validator.check_schema(schema)
     validator = jsonschema.Draft7Validator(schema)
-    texts = [path.read_text() for path in (ROOT / "recipes").iterdir()]
-    for page in (ROOT / "docs").glob("*.md"):
-        texts += re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)
     keys = schema["properties"].keys()
-    recipes = [one for one in map(yaml.safe_load, texts) if one.keys() & keys]
+    recipes = [one for one in yaml_examples().values() if one.keys() & keys]
     assert len(recipes) > 10
     for one in recipes:
         validator.validate({"model": "a/b"} | one)

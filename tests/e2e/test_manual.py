@@ -8,20 +8,11 @@ import pytest
 import yaml
 from data import write_rows
 from families import add_mtp
+from manual import PAGES, yaml_examples
 from tables import make_runnable
 
 from bench import peer_lm_eval
 from bench.judge import ROOT, SMOLLM2, smollm2, wikitext
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def recipes():
-    found = {path.name: yaml.safe_load(path.read_text()) for path in (ROOT / "recipes").iterdir()}
-    for page in PAGES:
-        for number, text in enumerate(re.findall(r"```yaml\n(.*?)```", page.read_text(), re.S)):
-            found[f"{page.name} {number}"] = yaml.safe_load(text)
-    return {k: v for k, v in sorted(found.items()) if not v.keys() & {"sources", "credentials"}}
 
 
 @pytest.fixture
@@ -62,8 +53,10 @@ def world(hub, quarry, tmp_path):
 
 
 def test_every_recipe_is_planned(quarry, world):
-    assert len(recipes()) > 15
-    for name, recipe in recipes().items():
+    others = {"sources", "credentials"}
+    recipes = {name: one for name, one in yaml_examples().items() if not one.keys() & others}
+    assert len(recipes) > 15
+    for name, recipe in recipes.items():
         quarry.write({"model": SMOLLM2} | recipe)
         assert len(quarry.plan()["outputs"]) == len(recipe.get("outputs", [1])), name
 
