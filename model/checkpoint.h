@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -24,11 +25,15 @@ struct ModelFolder {
 // The tensors of model.safetensors, or of the shards that its index names.
 TensorIndex ReadTensorIndex(const ModelFolder& folder);
 
+struct ChatSetup;
+
 struct Checkpoint {
   ModelConfig config;
   // As ViewSource shows them.
   TensorIndex tensors;
   ModelFolder folder;
+  // See ChatSetupOf.
+  mutable std::shared_ptr<const ChatSetup> chat_setup;
 };
 
 // An InputError unless the tensors are those that the config describes.

@@ -17,11 +17,13 @@ class Collector {
 
   // Whether the tree is to keep the value.
   bool Take(int depth, Event event, const json& value) {
-    if (event == Event::key && depth <= 3) keys_.at(depth - 1) = value;
-    const bool is_vocabulary = keys_[1] == "vocab";
-    if (depth < 3 || keys_[0] != "model" || (!is_vocabulary && keys_[1] != "merges")) return true;
+    if (event == Event::key && depth <= 3) {
+      keys_.at(depth - 1) = value.get_ref<const std::string&>();
+      if (depth < 3) takes_ = keys_[0] == "model" && (keys_[1] == "vocab" || keys_[1] == "merges");
+    }
+    if (depth < 3 || !takes_) return true;
     if (event != Event::value) return event == Event::array_start;
-    if (is_vocabulary) {
+    if (keys_[1] == "vocab") {
       if (depth == 3) SetToken(value, keys_[2]);
     } else if (depth == 3) {
       const auto& both = value.get_ref<const std::string&>();
@@ -51,6 +53,7 @@ class Collector {
   int64_t rows_;
   // The last key at each depth.
   std::array<std::string, 3> keys_;
+  bool takes_ = false;
 };
 
 void AddSteps(const json& step, std::vector<json>& steps) {
@@ -95,6 +98,18 @@ Vocabulary ReadVocabulary(const SideFiles& files, int64_t rows) {
   } catch (const json::exception& error) {
     throw InputError("tokenizer.json is damaged ({}); download or copy it again", error.what());
   }
+}
+
+const ChatSetup& ChatSetupOf(const Checkpoint& checkpoint) {
+  if (checkpoint.chat_setup) return *checkpoint.chat_setup;
+  const auto setup = std::make_shared<ChatSetup>();
+  for (const char* name : {"config.json", "generation_config.json", "tokenizer.json",
+                           "tokenizer_config.json", "chat_template.jinja", "chat_template.json"}) {
+    if (checkpoint.folder.Has(name)) setup->files[name] = checkpoint.folder.read_file(name);
+  }
+  setup->vocabulary = ReadVocabulary(setup->files, checkpoint.config.architecture.vocabulary);
+  checkpoint.chat_setup = setup;
+  return *setup;
 }
 
 void ReadPrefix(const json& processor, std::vector<int32_t>& ids) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "model/chat.h"
+#include "model/checkpoint.h"
 
 namespace quarry {
 
@@ -29,6 +30,15 @@ struct Vocabulary {
 // An InputError if tokenizer.json is missing or damaged, or has ids from `rows` on. Added tokens
 // with such ids are left out.
 Vocabulary ReadVocabulary(const SideFiles& files, int64_t rows);
+
+struct ChatSetup {
+  // Those that the tokenizer, the special tokens and the chat template are read from.
+  SideFiles files;
+  Vocabulary vocabulary;
+};
+
+// Read on first use and kept, as that takes longer than the rest of a plan. For one thread.
+const ChatSetup& ChatSetupOf(const Checkpoint& checkpoint);
 
 // Appends the ids that a `post_processor` puts before a text.
 void ReadPrefix(const nlohmann::json& processor, std::vector<int32_t>& ids);

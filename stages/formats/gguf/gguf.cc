@@ -40,8 +40,7 @@ class Gguf final : public table::TableFormat {
                     std::set<std::string>& notes) const override {
     const ModelConfig& config = checkpoint.config;
     CheckModel(config);
-    Classify(
-        ReadVocabulary(table::ReadChatFiles(checkpoint.folder), config.architecture.vocabulary));
+    Classify(ChatSetupOf(checkpoint).vocabulary);
     table::NoteContext(keys, config, RunsWindows(config), notes);
     const FileType& type = FindFileType(keys.type());
     return {.quantizes = type.quantizes(),
@@ -85,12 +84,12 @@ class Gguf final : public table::TableFormat {
 
   uint64_t JoinedBytes(const Checkpoint& checkpoint,
                        const std::vector<proto::SourceFile>& /*side_files*/) const override {
-    Header header;
-    SetTokenizerKeys(table::ReadChatFiles(checkpoint.folder),
-                     checkpoint.config.architecture.vocabulary, header);
-    constexpr uint64_t kModelKeyBytes = 1500;
+    constexpr uint64_t kSmallKeyBytes = 2000;
     constexpr uint64_t kEntryBytes = 80;
-    return header.Bytes().size() + kModelKeyBytes + kEntryBytes * checkpoint.tensors.size();
+    const ChatSetup& chat = ChatSetupOf(checkpoint);
+    return TokenizerBytes(chat.vocabulary, checkpoint.config.architecture.vocabulary) +
+           ReadChatTemplate(chat.files).size() + kSmallKeyBytes +
+           kEntryBytes * checkpoint.tensors.size();
   }
 
   void Join(const table::Joined& joined, JobContext& job) const override {

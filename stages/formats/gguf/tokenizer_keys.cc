@@ -107,6 +107,8 @@ TokenizerKind ClassifySentencePiece(const Vocabulary& vocabulary) {
   return kind;
 }
 
+std::string Padding(int64_t id) { return std::format("[PAD{}]", id); }
+
 // The tokens as llama.cpp needs them: one for each row, all different.
 class TokenList {
  public:
@@ -118,7 +120,7 @@ class TokenList {
     for (int64_t id = rows - 1; id >= 0; --id) {
       std::string& text = texts_[id];
       if (!text.empty() && !text.contains('\0') && ids_.emplace(text, id).second) continue;
-      text = std::format("[PAD{}]", id);
+      text = Padding(id);
       types_[id] = kUnused;
     }
   }
@@ -235,6 +237,17 @@ void SetTokenizerKeys(const SideFiles& files, int64_t rows, Header& header) {
   if (const std::string chat = ReadChatTemplate(files); !chat.empty()) {
     header.SetText("tokenizer.chat_template", chat);
   }
+}
+
+uint64_t TokenizerBytes(const Vocabulary& vocabulary, int64_t rows) {
+  constexpr uint64_t kLength = sizeof(uint64_t);
+  uint64_t bytes = rows * (kLength + sizeof(TokenType)) +
+                   (rows - vocabulary.tokens.size()) * Padding(rows).size();
+  for (const std::string& token : vocabulary.tokens) bytes += token.size();
+  if (Classify(vocabulary).splitter.empty()) return bytes + rows * sizeof(float);
+  for (const auto& [left, right] : vocabulary.merges)
+    bytes += kLength + left.size() + 1 + right.size();
+  return bytes;
 }
 
 }  // namespace quarry::gguf

@@ -19,5 +19,7 @@ TokenizerKind Classify(const Vocabulary& vocabulary);
 
 // `rows` are the embedding's.
 void SetTokenizerKeys(const SideFiles& files, int64_t rows, Header& header);
+// About the size of the lists among those keys.
+uint64_t TokenizerBytes(const Vocabulary& vocabulary, int64_t rows);
 
 }  // namespace quarry::gguf

@@ -10,26 +10,6 @@ using Json = nlohmann::ordered_json;
 
 constexpr int kUnused = -1;
 
-void CheckModel(const ModelConfig& config) {
-  const Architecture& a = config.architecture;
-  const std::string type = ModelType(config.family);
-  if (!std::set<std::string>{"llama", "mistral", "qwen2", "qwen3", "qwen3_5"}.contains(type)) {
-    throw InputError(
-        "format mlc is for Llama, Mistral, Qwen2, Qwen3 and dense Qwen3.5, not for {}; use another "
-        "format, such as gguf",
-        config.family);
-  }
-  const table::Limits limits("mlc", "MLC");
-  limits.Require(!a.mlp_bias && (!a.output_bias || type == "qwen3"),
-                 "has no biases for its family");
-  limits.Require(type != "qwen2" || a.heads * a.head_width == a.width,
-                 "needs the heads of its family to add up to 'hidden_size'");
-  limits.Require(config.rope.type == "default" || (config.rope.type == "llama3" && type == "llama"),
-                 std::format("has no {} RoPE for its family", config.rope.type));
-  limits.Require(type != "qwen3_5" || table::FullInterval(a) > 0,
-                 "needs full attention at even intervals in 'layer_types'");
-}
-
 // Both the model's section and the top level have these.
 Json Sizes(const proto::Output& keys, const ModelConfig& config) {
   const bool slides = RunsWindows(keys, config);
@@ -135,9 +115,28 @@ bool RunsWindows(const proto::Output& keys, const ModelConfig& config) {
          !keys.has_context_window_size();
 }
 
-Json ChatConfig(const proto::Output& keys, const ModelConfig& config, const SideFiles& files) {
-  CheckModel(config);
-  const Vocabulary vocabulary = ReadVocabulary(files, config.architecture.vocabulary);
+void CheckModel(const ModelConfig& config) {
+  const Architecture& a = config.architecture;
+  const std::string type = ModelType(config.family);
+  if (!std::set<std::string>{"llama", "mistral", "qwen2", "qwen3", "qwen3_5"}.contains(type)) {
+    throw InputError(
+        "format mlc is for Llama, Mistral, Qwen2, Qwen3 and dense Qwen3.5, not for {}; use another "
+        "format, such as gguf",
+        config.family);
+  }
+  const table::Limits limits("mlc", "MLC");
+  limits.Require(!a.mlp_bias && (!a.output_bias || type == "qwen3"),
+                 "has no biases for its family");
+  limits.Require(type != "qwen2" || a.heads * a.head_width == a.width,
+                 "needs the heads of its family to add up to 'hidden_size'");
+  limits.Require(config.rope.type == "default" || (config.rope.type == "llama3" && type == "llama"),
+                 std::format("has no {} RoPE for its family", config.rope.type));
+  limits.Require(type != "qwen3_5" || table::FullInterval(a) > 0,
+                 "needs full attention at even intervals in 'layer_types'");
+}
+
+Json ChatConfig(const proto::Output& keys, const ModelConfig& config, const SideFiles& files,
+                const Vocabulary& vocabulary) {
   const Json sizes = Sizes(keys, config);
   Json chat = {{"version", "0.1.0"},
                {"model_type", ModelType(config.family)},

@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
-#include "model/chat.h"
 #include "model/config/config.h"
+#include "model/tokenizer/vocabulary.h"
 #include "proto/recipe.pb.h"
 
 namespace quarry::mlc {
@@ -21,8 +21,11 @@ std::string ModelType(const std::string& family);
 // Whether MLC slides the model's window, in place of a fixed context.
 bool RunsWindows(const proto::Output& keys, const ModelConfig& config);
 
-// mlc-chat-config.json. An InputError unless MLC would compute what the source does.
+// An InputError unless MLC would compute what the source does.
+void CheckModel(const ModelConfig& config);
+
+// mlc-chat-config.json. An InputError if the keys or the chat template do not suit it.
 nlohmann::ordered_json ChatConfig(const proto::Output& keys, const ModelConfig& config,
-                                  const SideFiles& files);
+                                  const SideFiles& files, const Vocabulary& vocabulary);
 
 }  // namespace quarry::mlc

@@ -85,7 +85,9 @@ class Mlc final : public table::TableFormat {
   OutputScope Scope(const proto::Output& keys, const Checkpoint& checkpoint,
                     std::set<std::string>& notes) const override {
     const ModelConfig& config = checkpoint.config;
-    ChatConfig(keys, config, table::ReadChatFiles(checkpoint.folder));
+    CheckModel(config);
+    const ChatSetup& chat = ChatSetupOf(checkpoint);
+    ChatConfig(keys, config, chat.files, chat.vocabulary);
     table::NoteContext(keys, config, RunsWindows(keys, config), notes);
     const Type& type = FindType(keys.type());
     if (type.bits == 8) {
@@ -161,7 +163,9 @@ class Mlc final : public table::TableFormat {
   }
 
   void Join(const table::Joined& joined, JobContext& job) const override {
-    const nlohmann::ordered_json config = ChatConfig(joined.keys, joined.config, joined.files);
+    const nlohmann::ordered_json config =
+        ChatConfig(joined.keys, joined.config, joined.files,
+                   ReadVocabulary(joined.files, joined.config.architecture.vocabulary));
     WriteFile(job.Output(kConfigFile), config.dump(2) + "\n");
     for (const std::string name : config["tokenizer_files"])
       WriteFile(job.Output(name), joined.files.at(name));

@@ -38,15 +38,6 @@ void NoteContext(const proto::Output& keys, const ModelConfig& config, bool runs
   }
 }
 
-SideFiles ReadChatFiles(const ModelFolder& folder) {
-  SideFiles files;
-  for (const char* name : {"config.json", "generation_config.json", "tokenizer.json",
-                           "tokenizer_config.json", "chat_template.jinja", "chat_template.json"}) {
-    if (folder.Has(name)) files[name] = folder.read_file(name);
-  }
-  return files;
-}
-
 bool IsLicence(const std::string& file) {
   return file.starts_with("LICENSE") || file.starts_with("NOTICE");
 }

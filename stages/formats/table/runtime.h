@@ -5,8 +5,7 @@
 #include <string>
 
 #include "base/error.h"
-#include "model/chat.h"
-#include "model/checkpoint.h"
+#include "model/config/config.h"
 #include "proto/recipe.pb.h"
 
 // What runtimes with a fixed computation for each family have in common.
@@ -38,9 +37,6 @@ bool HasWindows(const Architecture& architecture);
 int64_t ChooseContext(const proto::Output& keys, const ModelConfig& config, bool runs_windows);
 void NoteContext(const proto::Output& keys, const ModelConfig& config, bool runs_windows,
                  std::set<std::string>& notes);
-
-// Those that the tokenizer, the special tokens and the chat template are read from.
-SideFiles ReadChatFiles(const ModelFolder& folder);
 
 bool IsLicence(const std::string& file);
 
