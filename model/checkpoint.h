@@ -32,7 +32,7 @@ struct Checkpoint {
   // As ViewSource shows them.
   TensorIndex tensors;
   ModelFolder folder;
-  // See ChatSetupOf.
+  // Filled by ChatSetupOf, so a Checkpoint is for one thread.
   mutable std::shared_ptr<const ChatSetup> chat_setup;
 };
 
