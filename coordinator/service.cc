@@ -162,8 +162,9 @@ grpc::Status Service::Resume(Context* context, const proto::SubmitRequest* reque
     if (request->keep_outputs()) plan = FollowingPlan(std::move(plan), b_.desk, b_.home);
     b_.desk.Call([&](Scheduler& scheduler) {
       if (request->keep_outputs()) RequireOutputs(scheduler, record.status(), plan);
-      scheduler.Start(request->id(), std::move(plan),
-                      request->has_urgency() ? request->urgency() : record.urgency());
+      proto::Urgency urgency = record.urgency();
+      urgency.MergeFrom(request->urgency());
+      scheduler.Start(request->id(), std::move(plan), urgency);
       *reply = scheduler.Status(request->id());
     });
   });

@@ -66,6 +66,21 @@ def test_a_failed_run_resumes_once_its_input_is_mended(quarry, recipe, address, 
     quarry("resume", failed.stdout.strip(), "--wait")
 
 
+def test_a_resumed_run_keeps_the_priority_that_it_had(quarry, recipe, address):
+    def submit(name, scheme, priority):
+        own = {"quantize": {"method": "rtn", "scheme": scheme}, "eval": False}
+        quarry.write(recipe | own | {"outputs": [{"format": "gptq", "name": name}]})
+        return quarry("submit", quarry.recipe, "--priority", priority).stdout.strip()
+
+    later, urgent = submit("later", "W8A16", 1), submit("urgent", "W4A16", 2)
+    quarry("cancel", urgent)
+    quarry("resume", urgent, "--share", "2")
+    worker = quarry.start("worker", "--json")
+    quarry("logs", later, "-f")
+    log = worker.log.read_text()
+    assert log.rindex("urgent") < log.index("later")
+
+
 def test_the_token_is_private_and_required(quarry, address, tmp_path):
     assert stat.S_IMODE((quarry.home / "token").stat().st_mode) == 0o600
     stranger = Quarry(tmp_path / "stranger")
