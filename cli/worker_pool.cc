@@ -162,7 +162,11 @@ int ThreadsPerWorker(const Arguments& arguments) {
 
 proto::RunStatus FollowAnywhere(Client& client, Coordinator* own, const std::string& id,
                                 const Arguments& arguments) {
-  if (own == nullptr) return Follow(client, id);
+  if (own == nullptr) {
+    if (!arguments.devices.empty() || arguments.threads > 0 || arguments.memory_bytes > 0)
+      std::cerr << "quarry: the cluster's workers keep their own devices, threads and memory\n";
+    return Follow(client, id);
+  }
   CatchInterrupts();
   return FollowWithWorkers(client, *own, id, arguments);
 }

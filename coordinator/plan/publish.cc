@@ -58,9 +58,7 @@ std::string SchemeOf(const ResolvedOutput& output) {
   if (output.planned.has_budget()) {
     const proto::Budget& budget = output.planned.budget();
     if (budget.target_bytes() == 0) return std::format("{}bpw", budget.target_bits());
-    std::string size = FormatBytes(budget.target_bytes());
-    std::erase(size, ' ');
-    return size;
+    return std::regex_replace(FormatBytes(budget.target_bytes()), std::regex(R"((\.0)? )"), "");
   }
   if (!output.planned.type().empty()) return output.planned.type();
   return output.planned.has_quantize() ? output.planned.quantize().scheme()

@@ -114,6 +114,14 @@ def test_every_format_is_published_whole_with_a_recipe_that_plans_the_same(
         assert again == output | {"repo": None}
 
 
+def test_a_size_is_named_as_it_was_typed(hub, quarry, plain, text):
+    plain["calibration"] = {"data": text, "samples": 4, "tokens": 32}
+    for size in ["14GB", "1.5GB"]:
+        plain["quantize"]["target"] = {"size": size}
+        quarry.write(plain | {"publish": "lab/{model}-{scheme}"})
+        assert quarry.plan()["outputs"][0]["repo"] == f"lab/tiny-{size}"
+
+
 def test_a_targets_choice_is_published_as_overrides(hub, quarry, plain, text):
     plain["quantize"]["target"] = {"bits": 5}
     plain["calibration"] = {"data": text, "samples": 4, "tokens": 32}
