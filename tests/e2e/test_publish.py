@@ -116,7 +116,7 @@ def test_every_format_is_published_whole_with_a_recipe_that_plans_the_same(
 
 def test_a_size_is_named_as_it_was_typed(hub, quarry, plain, text):
     plain["calibration"] = {"data": text, "samples": 4, "tokens": 32}
-    for size in ["14GB", "1.5GB"]:
+    for size in ["1MB", "900kB"]:
         plain["quantize"]["target"] = {"size": size}
         quarry.write(plain | {"publish": "lab/{model}-{scheme}"})
         assert quarry.plan()["outputs"][0]["repo"] == f"lab/tiny-{size}"
